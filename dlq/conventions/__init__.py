@@ -1,0 +1,107 @@
+"""What frameworks write on a dead letter: reading it, removing it for a requeue, and showing it. No I/O."""
+
+import re
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from dlq.conventions.base import Headers, apply, first_text
+from dlq.conventions.homemade import MAPPING_OPTIONS
+from dlq.conventions.table import BINARY, Plan, plan_for
+from dlq.conventions.values import AMQP_STRINGS, number, printable, show_amqp, text
+from dlq.message import ATTEMPT_HEADER, Header, Message, Reading
+
+__all__ = ["MAPPING_OPTIONS", "read", "show", "strip"]
+
+_NO_OPTIONS: Mapping[str, str] = MappingProxyType({})
+# The trace's own id within W3C's traceparent, AWS X-Ray's header, and B3's, Jaeger's or Sentry's.
+_TRACE = re.compile(r"\w\w-(\w{32})-|.*?Root=([\w-]+)|(\w{16,32})[-:]\w{16}")
+_INTEGERS = {4: "int32", 8: "int64"}
+
+
+def read(message: Message, options: Mapping[str, str] = _NO_OPTIONS) -> Reading:
+    headers = {header.name: header for header in message.headers}
+    plan = plan_for((*headers, *message.properties), options)
+    reading = None
+    for convention in plan.conventions:
+        found = apply(convention, headers, message)
+        reading = found if reading is None else _combine(reading, found)
+        if reading.unsendable or (reading.origin and reading.error and reading.explained):
+            break
+    if reading is None:
+        # A framework that writes no headers on a Kafka record is unlikely to copy ours.
+        reading = Reading(traceable=bool(headers) or "offset" not in message.properties)
+    elif _says_nothing(reading):
+        reading.convention = ""
+    _add_ids(reading, plan, headers, message)
+    return reading
+
+
+def strip(message: Message, reading: Reading, options: Mapping[str, str] = _NO_OPTIONS) -> Message:
+    """What to send on a requeue. Left on, retry counters would send the next failure straight back."""
+    names = [header.name for header in message.headers]
+    bookkeeping = plan_for((*names, *message.properties), options).bookkeeping
+    kept = [header for header in message.headers if header.name not in bookkeeping]
+    return Message(message.body, message.key, kept, message.properties)
+
+
+def show(header: Header) -> tuple[str, str]:
+    """The value for display and search, and the name of its type."""
+    value, kind = header.value, header.type
+    if value is None:
+        return "", "null"
+    if kind.startswith("amqp:") and kind not in AMQP_STRINGS:
+        return show_amqp(header)
+    sizes = BINARY.get(header.name)
+    if sizes and not value.isdigit() and (count := number(header, sizes)) is not None:
+        return str(count), _INTEGERS.get(len(value), "integer")
+    words, shown = printable(value)
+    if shown == "text" and kind.startswith(("json", "sqs:Number")):
+        return words, "json" if kind == "json" else "number"
+    return words, shown
+
+
+def _says_nothing(reading: Reading) -> bool:
+    return not (reading.origin or reading.error or reading.unsendable) and reading.exchange is None
+
+
+def _combine(first: Reading, second: Reading) -> Reading:
+    """Fill the gaps of `first`. A place is taken whole, as half of each would name somewhere else."""
+    if _says_nothing(first):
+        first.convention = second.convention
+    if not first.origin and first.exchange is None and (second.origin or second.exchange is not None):
+        first.origin, first.partition, first.position = second.origin, second.partition, second.position
+        first.exchange, first.routing_key = second.exchange, second.routing_key
+    if second.error and (first.error is None or (second.explained and not first.explained)):
+        first.error, first.explained = second.error, second.explained
+    if first.origin == second.origin:
+        first.position = first.position or second.position
+        first.partition = second.partition if first.partition is None else first.partition
+    first.consumer = first.consumer or second.consumer
+    first.failed_at = first.failed_at or second.failed_at
+    first.deliveries = first.deliveries or second.deliveries
+    first.unsendable = second.unsendable
+    first.traceable = first.traceable and second.traceable
+    first.message_id = first.message_id or second.message_id
+    first.correlation_id = first.correlation_id or second.correlation_id
+    return first
+
+
+def _add_ids(reading: Reading, plan: Plan, headers: Headers, message: Message) -> None:
+    if ATTEMPT_HEADER in headers:
+        reading.attempt = text(headers[ATTEMPT_HEADER])
+    if plan.message_id and not reading.message_id:
+        reading.message_id = _id(headers, message, "message_id", plan.message_id)
+    if plan.correlation_id and not reading.correlation_id:
+        reading.correlation_id = _id(headers, message, "correlation_id", plan.correlation_id)
+    if plan.trace_id or "AWSTraceHeader" in message.properties:
+        trace = first_text(headers, plan.trace_id) or str(message.properties.get("AWSTraceHeader", ""))
+        match = _TRACE.match(trace)
+        reading.trace_id = match[match.lastindex or 0] if match else trace
+
+
+def _id(headers: Headers, message: Message, name: str, header_names: tuple[str, ...]) -> str:
+    value = message.properties.get(name)
+    if not value:
+        value = next((headers[found].value for found in header_names if found in headers), None) or b""
+    # Spring's correlation id is sixteen raw bytes.
+    return printable(value if isinstance(value, bytes) else str(value).encode(errors="replace"))[0]

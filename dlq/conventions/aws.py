@@ -1,0 +1,101 @@
+"""Dead letters in an SQS queue. SQS's system attributes are properties, under their own names."""
+
+import msgspec
+
+from dlq.conventions.base import Convention, Headers, first_text
+from dlq.conventions.values import moment
+from dlq.message import Message, Reading
+from triage.diagnosis.types import Error
+
+SOURCE_ARN = "DeadLetterQueueSourceArn"
+# Set by the adapter when exactly one queue's redrive policy names the dead-letter queue.
+ONLY_SOURCE = "redrive_source"
+_FROM_SQS = (SOURCE_ARN, ONLY_SOURCE, "SentTimestamp", "ApproximateReceiveCount")
+_RECORD_HEAD = 400  # Lambda's failure record names its request context within this many bytes
+_STREAM_POINTERS = ("KinesisBatchInfo", "DDBStreamBatchInfo", "KafkaBatchInfo")
+
+
+def _read_redrive(reading: Reading, headers: Headers, message: Message) -> None:
+    properties = message.properties
+    # A message keeps its id when SQS moves it, so the id is also its position at the origin.
+    reading.position = str(properties.get("message_id", ""))
+    reading.origin = properties.get(SOURCE_ARN, "").rpartition(":")[2]
+    if not reading.origin and "ErrorMessage" not in headers and "RULE_ARN" not in headers:
+        reading.origin = properties.get(ONLY_SOURCE, "")
+    if reading.origin:
+        words = f"Received from {reading.origin} too many times without being deleted"
+        reading.error, reading.explained = Error("sqs.max_receive_count", words), False
+
+
+def _read_lambda_record(reading: Reading, headers: Headers, message: Message) -> None:
+    if not message.body or b'"requestContext"' not in message.body[:_RECORD_HEAD]:
+        return
+    record = msgspec.json.decode(message.body)
+    request, response = record["requestContext"], record.get("responsePayload")
+    function, condition = str(request["functionArn"]), str(request["condition"])
+    reading.consumer = function
+    if any(pointer in record for pointer in _STREAM_POINTERS):
+        reading.unsendable = "This is only a pointer to records of a stream; Lambda did not copy them."
+    else:
+        reading.unsendable = (
+            "This is Lambda's report of a failed invocation, and there is no queue to go back to. "
+            "Invoke the function with its requestPayload."
+        )
+    if isinstance(response, dict) and "errorMessage" in response:
+        reading.error = _function_error(response)
+    else:
+        reading.error, reading.explained = Error(f"lambda.{condition}", f"{function} gave up"), False
+    reading.failed_at = moment(str(record.get("timestamp")))
+    reading.deliveries = min(abs(int(request["approximateInvokeCount"])), 2**31 - 1)
+
+
+def _function_error(response: dict[str, object]) -> Error:
+    lines = response.get("stackTrace") or response.get("trace")
+    stack = "\n".join(str(line).rstrip("\n") for line in lines) if isinstance(lines, list) else ""
+    return Error(str(response.get("errorType", "")), str(response["errorMessage"]), stack)
+
+
+def _tell_sns_from_lambda(reading: Reading, headers: Headers, message: Message) -> None:
+    """Both write the same three attributes. Lambda's code is an HTTP status, and SNS's is a name."""
+    if reading.error and reading.error.code.isdigit():
+        # 200 only says that the function was invoked, so it must not be taken for the failure's code.
+        code = "" if reading.error.code == "200" else reading.error.code
+        reading.error = Error(message=reading.error.message, code=code)
+    else:
+        reading.convention = "sns"
+
+
+def _read_event_target(reading: Reading, headers: Headers, message: Message) -> None:
+    target = first_text(headers, ("TARGET_ARN",))
+    if target.split(":")[2:3] == ["sqs"]:
+        reading.origin = target
+    if reading.deliveries is not None:
+        reading.deliveries = min(reading.deliveries + 1, 2**31 - 1)
+
+
+CONVENTIONS = (
+    Convention(
+        name="eventbridge",
+        marks=("RULE_ARN",),
+        consumer=("TARGET_ARN",),
+        error_type=("ERROR_CODE",),
+        error_code=("ERROR_CODE",),
+        error_message=("ERROR_MESSAGE",),
+        deliveries=("RETRY_ATTEMPTS",),
+        refine=_read_event_target,
+        strip=("RULE_ARN", "TARGET_ARN", "ERROR_CODE", "ERROR_MESSAGE", "RETRY_ATTEMPTS"),
+        strip_prefixes=("EXHAUSTED_RETRY_",),
+        ambiguous=True,
+    ),
+    Convention(
+        name="lambda",
+        marks=("ErrorMessage",),
+        error_message=("ErrorMessage",),
+        error_code=("ErrorCode",),
+        refine=_tell_sns_from_lambda,
+        strip=("RequestID", "ErrorCode", "ErrorMessage"),
+        ambiguous=True,
+    ),
+    Convention(name="lambda-destination", marks=_FROM_SQS, refine=_read_lambda_record),
+    Convention(name="sqs", marks=_FROM_SQS, refine=_read_redrive),
+)

@@ -1,0 +1,215 @@
+"""Frameworks that dead-letter to a Kafka topic."""
+
+from msgspec.structs import replace
+
+from dlq.conventions.base import Convention, Headers, first_text
+from dlq.conventions.values import text
+from dlq.message import Message, Reading
+from triage.diagnosis.types import Cause, Error
+
+INT32, INT64 = (4,), (8,)
+EPOCH_MILLISECONDS = (6, 7, 8)  # Java's BigInteger, as short as it can be
+
+
+def _unwrap_spring(reading: Reading, headers: Headers, message: Message) -> None:
+    """The message header is the wrapper's text, "; " and the cause's text."""
+    error = reading.error
+    if error and error.message.startswith("Listener ") and "; " in error.message:
+        reading.error = Error(error.type, error.message.partition("; ")[2], error.stack)
+
+
+def _refine_spring_retry(reading: Reading, headers: Headers, message: Message) -> None:
+    _unwrap_spring(reading, headers, message)
+    if reading.deliveries:
+        reading.deliveries -= 1  # the header numbers the attempt that would have come next
+
+
+def _spring(name: str, prefix: str) -> Convention:
+    return Convention(
+        name=name,
+        marks=(f"{prefix}original-topic", f"{prefix}exception-fqcn", f"{prefix}exception-message"),
+        origin=(f"{prefix}original-topic",),
+        partition=(f"{prefix}original-partition",),
+        offset=(f"{prefix}original-offset",),
+        consumer=("kafka_dlt-original-consumer-group",),
+        error_type=(f"{prefix}exception-cause-fqcn", f"{prefix}exception-fqcn", f"{prefix}key-exception-fqcn"),
+        error_message=(f"{prefix}exception-message", f"{prefix}key-exception-message"),
+        error_stack=(f"{prefix}exception-stacktrace", f"{prefix}key-exception-stacktrace"),
+        binary={
+            f"{prefix}original-partition": INT32,
+            f"{prefix}original-offset": INT64,
+            f"{prefix}original-timestamp": INT64,
+        },
+        refine=_unwrap_spring,
+        strip=("springDeserializerExceptionKey", "springDeserializerExceptionValue"),
+        strip_prefixes=(f"{prefix}original-", f"{prefix}exception-", f"{prefix}key-exception-"),
+    )
+
+
+SPRING = replace(_spring("spring-kafka", "kafka_dlt-"), strip_prefixes=("kafka_dlt-",))
+_RETRY = _spring("spring-kafka-retry", "kafka_")
+SPRING_RETRY = replace(
+    _RETRY,
+    deliveries=("retry_topic-attempts",),
+    binary={
+        **_RETRY.binary,
+        "retry_topic-attempts": (1, 4),
+        "retry_topic-original-timestamp": EPOCH_MILLISECONDS,
+        "retry_topic-backoff-timestamp": EPOCH_MILLISECONDS,
+    },
+    refine=_refine_spring_retry,
+    strip_prefixes=(*_RETRY.strip_prefixes, "retry_topic-"),
+)
+
+CLOUD_STREAM = Convention(
+    name="spring-cloud-stream",
+    # Not x-original-topic, which is also a favourite of home-made code.
+    marks=("x-exception-fqcn", "x-original-timestamp-type"),
+    origin=("x-original-topic",),
+    partition=("x-original-partition",),
+    offset=("x-original-offset",),
+    error_type=("x-exception-fqcn",),
+    error_message=("x-exception-message",),
+    error_stack=("x-exception-stacktrace",),
+    binary={"x-original-partition": INT32, "x-original-offset": INT64, "x-original-timestamp": INT64},
+    strip=("x-original-topic", "x-original-partition", "x-original-offset"),
+    strip_prefixes=("x-original-timestamp", "x-exception-"),
+    ambiguous=True,
+)
+
+
+def _name_connector_group(reading: Reading, headers: Headers, message: Message) -> None:
+    if reading.consumer:
+        reading.consumer = f"connect-{reading.consumer}"
+
+
+CONNECT = Convention(
+    name="kafka-connect",
+    marks=("__connect.errors.topic", "__connect.errors.exception.class.name"),
+    origin=("__connect.errors.topic",),
+    partition=("__connect.errors.partition",),
+    offset=("__connect.errors.offset",),
+    consumer=("__connect.errors.connector.name",),
+    error_type=("__connect.errors.exception.class.name",),
+    error_message=("__connect.errors.exception.message",),
+    error_stack=("__connect.errors.exception.stacktrace",),
+    refine=_name_connector_group,
+    strip_prefixes=("__connect.errors.",),
+)
+
+
+def _refuse_punctuation(reading: Reading, headers: Headers, message: Message) -> None:
+    if not reading.origin and message.body is None:
+        reading.unsendable = "Kafka Streams failed outside any record, so there is no message to send."
+
+
+STREAMS = Convention(
+    name="kafka-streams",
+    marks=("__streams.errors.topic", "__streams.errors.exception"),
+    origin=("__streams.errors.topic",),
+    partition=("__streams.errors.partition",),
+    offset=("__streams.errors.offset",),
+    error_type=("__streams.errors.exception",),
+    error_message=("__streams.errors.message",),
+    error_stack=("__streams.errors.stacktrace",),
+    refine=_refuse_punctuation,
+    strip_prefixes=("__streams.errors.",),
+)
+
+
+def _refuse_pointer(reading: Reading, headers: Headers, message: Message) -> None:
+    reading.explained = False
+    if message.body is None and message.key is None:
+        reading.unsendable = (
+            "This is only a pointer to a record: the share group did not copy its key and value."
+        )
+
+
+SHARE_GROUP = Convention(
+    name="kafka-share-group",
+    marks=("__dlq.errors.topic",),
+    origin=("__dlq.errors.topic",),
+    partition=("__dlq.errors.partition",),
+    offset=("__dlq.errors.offset",),
+    consumer=("__dlq.errors.group",),
+    error_message=("__dlq.errors.message",),
+    deliveries=("__dlq.errors.delivery.count",),
+    refine=_refuse_pointer,
+    strip_prefixes=("__dlq.errors.",),
+)
+
+
+def _smallrye(name: str, prefix: str) -> Convention:
+    def add_cause(reading: Reading, headers: Headers, message: Message) -> None:
+        kind = first_text(headers, (f"{prefix}cause-class-name",))
+        words = first_text(headers, (f"{prefix}cause",))
+        if reading.error and kind:
+            outer = Cause(reading.error.type, reading.error.message)
+            reading.error = replace(reading.error, causes=(outer, Cause(kind, words)))
+
+    def refine(reading: Reading, headers: Headers, message: Message) -> None:
+        add_cause(reading, headers, message)
+        _read_first_hop(reading, message)
+
+    return Convention(
+        name=name,
+        marks=(f"{prefix}topic", f"{prefix}exception-class-name"),
+        origin=(f"{prefix}topic",),
+        partition=(f"{prefix}partition",),
+        offset=(f"{prefix}offset",),
+        error_type=(f"{prefix}exception-class-name",),
+        error_message=(f"{prefix}reason", "deserialization-failure-reason"),
+        deliveries=("delayed-retry-count",),
+        newest_first=True,
+        refine=refine,
+        strip_prefixes=(prefix, "deserialization-failure-"),
+    )
+
+
+def _read_first_hop(reading: Reading, message: Message) -> None:
+    """Each retry topic puts its headers in front, so the last of them name the application's own topic."""
+    if topic := message.header("delayed-retry-topic"):
+        reading.origin, reading.partition, reading.position = text(topic), None, ""
+        partition, offset = message.header("delayed-retry-partition"), message.header("delayed-retry-offset")
+        if partition and offset and 0 <= (index := int(text(partition))) < 2**31:
+            reading.partition, reading.position = index, f"{index}:{int(text(offset))}"
+
+
+def _karafka(prefix: str) -> Convention:
+    fields = ("topic", "partition", "offset", "consumer_group", "attempts", "trace_id")
+    return Convention(
+        name="karafka",
+        # Piping writes the topic header too; only dead letters count their attempts.
+        marks=(f"{prefix}attempts",),
+        origin=(f"{prefix}topic",),
+        partition=(f"{prefix}partition",),
+        offset=(f"{prefix}offset",),
+        consumer=(f"{prefix}consumer_group",),
+        deliveries=(f"{prefix}attempts",),
+        strip=tuple(prefix + field for field in fields),
+        ambiguous=True,
+    )
+
+
+WATERMILL = Convention(
+    name="watermill",
+    marks=("topic_poisoned", "reason_poisoned"),
+    origin=("topic_poisoned",),
+    error_message=("reason_poisoned",),
+    strip=("reason_poisoned", "topic_poisoned", "handler_poisoned", "subscriber_poisoned"),
+    strip_prefixes=("_watermill_requeuer_", "_watermill_delayed_"),
+)
+
+CONVENTIONS = (
+    SPRING_RETRY,
+    SPRING,
+    CLOUD_STREAM,
+    CONNECT,
+    STREAMS,
+    SHARE_GROUP,
+    _smallrye("smallrye", "dead-letter-"),
+    _smallrye("smallrye-retry", "delayed-retry-"),
+    _karafka("source_"),
+    _karafka("original_"),
+    WATERMILL,
+)

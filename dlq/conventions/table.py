@@ -1,0 +1,79 @@
+"""The table, and which of its entries concern a message.
+
+The dead letters of one queue nearly all have the same header names, so that is worked out once per set.
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dlq.conventions import aws, homemade, kafka
+from dlq.conventions.base import Convention, Names
+from dlq.message import ATTEMPT_HEADER
+from importlib import import_module, util
+
+_OTHERS = tuple(
+    entry
+    for name in ("dlq.conventions.celery", "dlq.conventions.amqp")
+    if util.find_spec(name)
+    for entry in import_module(name).CONVENTIONS
+)
+# Earlier entries win. Later ones only add an origin or an error that is still missing.
+TABLE: tuple[Convention, ...] = (*kafka.CONVENTIONS, *_OTHERS, *aws.CONVENTIONS, homemade.PLAIN)
+BINARY = {name: sizes for convention in TABLE for name, sizes in convention.binary.items()}
+
+_FIELDS = (
+    "origin", "partition", "offset", "exchange", "routing_key", "consumer",
+    "error_type", "error_message", "error_stack", "error_code", "failed_at", "deliveries",
+)  # fmt: skip
+# Compared in lower case and without punctuation.
+_MESSAGE_IDS = ("messageid", "xmessageid", "ceid", "watermillmessageuuid", "nservicebusmessageid")
+_CORRELATION_IDS = (
+    "correlationid", "xcorrelationid", "kafkacorrelationid", "nservicebuscorrelationid",
+    "xrequestid", "requestid",
+)  # fmt: skip
+_TRACE_IDS = (
+    "traceparent", "cetraceparent", "diagnosticid", "mtactivityid", "traceid", "xtraceid", "xb3traceid",
+    "b3", "ubertraceid", "sentrytrace", "xamzntraceid", "xdatadogtraceid",
+)  # fmt: skip
+_NO_PUNCTUATION = str.maketrans("", "", "-_.")
+# Beyond this many characters of names a plan is not remembered, which bounds the cache's memory.
+_REMEMBERED_SIZE = 4096
+
+
+class Plan(Struct, frozen=True):
+    conventions: tuple[Convention, ...]  # each narrowed to the headers that are there
+    bookkeeping: frozenset[str]
+    message_id: Names
+    correlation_id: Names
+    trace_id: Names
+
+
+def plan_for(names: Names, options: Mapping[str, str]) -> Plan:
+    """`names` are a message's header and property names."""
+    mapped = tuple(map(options.get, homemade.MAPPING_NAMES)) if options else ()
+    make = _remembered_plan if len("".join(names)) <= _REMEMBERED_SIZE else _plan
+    return make(names, mapped)
+
+
+def _plan(names: Names, mapped: tuple[str | None, ...]) -> Plan:
+    present = frozenset(names)
+    table = (homemade.mapping(mapped), *TABLE) if any(mapped) else TABLE
+    marked = [entry for entry in table if not present.isdisjoint(entry.marks)]
+    stripping = [entry for entry in table if not entry.ambiguous] + marked
+    bookkeeping = {name for name in present if any(entry.strips(name) for entry in stripping)}
+    loose = {name.lower().translate(_NO_PUNCTUATION): name for name in names}
+    return Plan(
+        tuple(_narrow(entry, present) for entry in marked),
+        frozenset(bookkeeping | {ATTEMPT_HEADER}),
+        *(tuple(loose[n] for n in ids if n in loose) for ids in (_MESSAGE_IDS, _CORRELATION_IDS, _TRACE_IDS)),
+    )
+
+
+_remembered_plan = lru_cache(maxsize=512)(_plan)
+
+
+def _narrow(entry: Convention, present: frozenset[str]) -> Convention:
+    return replace(entry, **{f: tuple(n for n in getattr(entry, f) if n in present) for f in _FIELDS})

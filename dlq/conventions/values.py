@@ -1,0 +1,92 @@
+"""Header values as text, numbers and times. A malformed value is never an exception."""
+
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from dlq.message import Header
+
+CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+AMQP_STRINGS = ("amqp:S", "amqp:x")
+AMQP_TYPES = {
+    "t": "boolean", "b": "int8", "B": "uint8", "s": "int16", "U": "int16", "u": "uint16", "I": "int32",
+    "i": "uint32", "l": "int64", "L": "int64", "f": "float", "d": "double", "D": "decimal",
+    "T": "timestamp", "A": "array", "F": "table", "V": "null",
+}  # fmt: skip
+_UNTYPED = frozenset(("bytes", "text", *AMQP_STRINGS))
+# Later than the year 5000 in seconds, and earlier than 1974 in milliseconds.
+_MILLISECONDS_FROM = 10**11
+
+
+def text(header: Header) -> str:
+    """The value in words that PostgreSQL accepts; empty for null."""
+    value = header.value
+    if value is None:
+        return ""
+    words = value.decode("utf-8", "replace") if header.type in _UNTYPED else _typed_text(header, value)
+    return words.replace("\x00", "\ufffd")
+
+
+def number(header: Header, sizes: tuple[int, ...] = ()) -> int | None:
+    """`sizes` are those that the header's name allows a binary integer to have."""
+    value = header.value
+    # Home-made code and exports write digits under the same names. Read as binary, digits would be a
+    # partition, offset or time far beyond any real one.
+    if sizes and value and not value.isdigit():
+        return int.from_bytes(value, signed=len(value) > 1) if len(value) in sizes else None
+    try:
+        return int(text(header))
+    except ValueError:
+        return None
+
+
+def moment(words: str) -> datetime | None:
+    try:
+        if words.replace(".", "", 1).isdigit():
+            count = float(words)
+            return datetime.fromtimestamp(count / 1000 if count >= _MILLISECONDS_FROM else count, UTC)
+        found = datetime.fromisoformat(words)
+        return found.astimezone(UTC) if found.tzinfo else found.replace(tzinfo=UTC)
+    except (ValueError, OverflowError, OSError):
+        return None
+
+
+def printable(value: bytes) -> tuple[str, str]:
+    try:
+        words = value.decode()
+    except UnicodeDecodeError:
+        return value.hex(" "), "bytes"
+    return (value.hex(" "), "bytes") if CONTROL.search(words) else (words, "text")
+
+
+def show_amqp(header: Header) -> tuple[str, str]:
+    from dlq import amqp
+
+    try:
+        value = amqp.decode(header)
+        words = value if isinstance(value, str) else msgspec.json.encode(_plain(value)).decode()
+    except (ValueError, RecursionError):
+        return (header.value or b"").hex(" "), "bytes"
+    return words.strip('"'), AMQP_TYPES.get(header.type.removeprefix("amqp:"), "bytes")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return printable(value)[0]
+    if isinstance(value, dict):
+        return {str(_plain(name)): _plain(item) for name, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list) else value
+
+
+def _typed_text(header: Header, value: bytes) -> str:
+    if header.type.startswith("amqp:"):
+        words, kind = show_amqp(header)
+        return "" if kind == "null" else words
+    if header.type == "json" and value.startswith((b'"', b"null")):
+        try:
+            return msgspec.json.decode(value, type=str | None) or ""
+        except ValueError:
+            pass
+    return value.decode("utf-8", "replace")
