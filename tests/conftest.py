@@ -1,0 +1,34 @@
+"""Gives each pytest process a data folder of its own before Django reads its settings."""
+
+import atexit
+import os
+import pkgutil
+import shutil
+import tempfile
+from pathlib import Path
+
+import django
+import hypothesis
+
+# A developer's own settings must never point the tests at real data.
+for name in list(os.environ):
+    if name in ("DATABASE_URL", "REDIS_URL") or (name.startswith("TRIAGE_") and name != "TRIAGE_CACHE_DIR"):
+        del os.environ[name]
+
+os.environ["TRIAGE_DATA_DIR"] = tempfile.mkdtemp(prefix="triage-test-")
+atexit.register(shutil.rmtree, os.environ["TRIAGE_DATA_DIR"], ignore_errors=True)
+os.environ["DJANGO_SETTINGS_MODULE"] = "triage.settings"
+django.setup()
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+
+pytest_plugins = [
+    f"tests.servers.{module.name}" for module in pkgutil.iter_modules([Path(__file__).parent / "servers"])
+]
