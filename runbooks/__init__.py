@@ -1,0 +1,1 @@
+"""Runbook pages, their revisions and the built-in set."""

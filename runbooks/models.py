@@ -1,0 +1,108 @@
+from typing import Any
+
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+CLASSES = (
+    "programmer",
+    "validation",
+    "domain",
+    "auth",
+    "transient",
+    "resource",
+    "poison",
+    "contract",
+    "unknown",
+)
+CONDITIONS = (
+    "depth",
+    "age",
+    "new-cause",
+    "unknown-spike",
+    "compensation-failed",
+    "collector",
+    "halted",
+    "unknown-outcomes",
+    "breaker",
+    "burn",
+    "external",
+)
+BUILT_IN = frozenset((*CONDITIONS, *(f"class-{name}" for name in CLASSES)))
+MATCH_FIELDS = ("group", "code", "source", "error_class", "condition", "labels")
+CONTENT_FIELDS = ("title", "body", *MATCH_FIELDS)
+
+
+class Via(models.TextChoices):
+    """How a revision arrived. An upgrade or a sync replaces only what it wrote itself."""
+
+    BUILT_IN = "built-in"
+    SYNC = "sync"
+    PAGE = "page"
+
+
+class Version(models.Model):
+    """What a runbook says and what it applies to, as of one save."""
+
+    title = models.CharField(max_length=200)
+    body = models.TextField(blank=True)
+    group = models.BigIntegerField(null=True, blank=True)
+    code = models.CharField(blank=True)
+    source = models.CharField(blank=True)
+    error_class = models.CharField(blank=True)
+    condition = models.CharField(blank=True)
+    labels = models.JSONField(default=dict, blank=True)
+    number = models.PositiveIntegerField(default=1)
+    author = models.CharField(blank=True)
+    via = models.CharField(choices=Via.choices, default=Via.PAGE)
+    saved_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def content(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in CONTENT_FIELDS}
+
+    @property
+    def applies_to(self) -> list[str]:
+        named = [
+            (name.removeprefix("error_"), getattr(self, name)) for name in MATCH_FIELDS if name != "labels"
+        ]
+        labels = [f"label {name}={value}" for name, value in sorted(self.labels.items())]
+        return [f"{name} {value}" for name, value in named if value] + labels
+
+
+class Runbook(Version):
+    slug = models.SlugField(max_length=100, unique=True)
+
+    def __str__(self) -> str:
+        return self.title
+
+    def get_absolute_url(self) -> str:
+        return reverse("runbooks:page", args=[self.slug])
+
+    @property
+    def built_in(self) -> bool:
+        return self.slug in BUILT_IN
+
+
+class Revision(Version):
+    """One save or deletion. It names its runbook by slug, so that the history outlives the page."""
+
+    slug = models.SlugField(max_length=100, db_index=False)
+    note = models.CharField(blank=True)
+    deleted = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["slug", "number"], name="one_revision_per_number")]
+
+
+class Tick(models.Model):
+    """Someone ticked or unticked a step for an alert. The newest row for a step's text counts."""
+
+    alert = models.BigIntegerField(db_index=True)
+    step = models.TextField()
+    done = models.BooleanField(default=True)
+    actor = models.CharField()
+    at = models.DateTimeField(default=timezone.now)

@@ -1,0 +1,11 @@
+"""The audit trail: who did what, when and why."""
+
+from typing import Any
+
+from triage.access.models import AuditRecord
+from triage.access.roles import Actor
+
+
+def record(actor: Actor, verb: str, target: str, reason: str = "", **details: Any) -> None:
+    """Call this inside the transaction that makes the change. Details hold no payload or secret."""
+    AuditRecord.objects.create(actor=actor.name, verb=verb, target=target, reason=reason, details=details)

@@ -1,0 +1,105 @@
+from typing import Any
+
+from django import forms
+from django.contrib.auth import password_validation
+
+from triage.access.models import User
+from triage.access.roles import PEOPLE_ROLES, Role
+
+PASSWORD_HELP = "At least 10 characters, and not a common password."
+NAME_HELP = "Letters, digits and @ . + - _ only. The audit trail shows this name."
+
+
+def _password(label: str, autocomplete: str, help_text: str = "") -> forms.CharField:
+    widget = forms.PasswordInput({"autocomplete": autocomplete})
+    return forms.CharField(label=label, strip=False, max_length=1000, widget=widget, help_text=help_text)
+
+
+def _username(**options: Any) -> forms.CharField:
+    widget = forms.TextInput({"autocomplete": "username", "autocapitalize": "none", "autofocus": True})
+    return forms.CharField(label="Username", max_length=150, widget=widget, **options)
+
+
+class LoginForm(forms.Form):
+    username = _username()
+    password = _password("Password", "current-password")
+
+
+class ForgotForm(forms.Form):
+    email = forms.EmailField(label="E-mail address")
+
+
+class PasswordForm(forms.Form):
+    password = _password("New password", "new-password", PASSWORD_HELP)
+
+    def __init__(self, data: Any, user: User) -> None:
+        super().__init__(data)
+        self.user = user
+
+    def clean_password(self) -> str:
+        password: str = self.cleaned_data["password"]
+        password_validation.validate_password(password, self.user)
+        return password
+
+
+class ChangePasswordForm(PasswordForm):
+    current = _password("Current password", "current-password")
+    field_order = ["current", "password"]
+
+    def clean_current(self) -> None:
+        if not self.user.check_password(self.cleaned_data["current"]):
+            raise forms.ValidationError("This is not your current password.")
+
+
+class FirstAdminForm(PasswordForm):
+    username = _username(help_text=NAME_HELP, validators=[User.username_validator])
+    email = forms.EmailField(label="E-mail address", required=False, max_length=254, help_text="Optional.")
+    password = _password("Password", "new-password", PASSWORD_HELP)
+    field_order = ["username", "email", "password"]
+
+    def clean_username(self) -> str:
+        self.user.username = _free(self.cleaned_data["username"])
+        return self.user.username
+
+
+class AccountForm(forms.Form):
+    email = forms.EmailField(label="E-mail address", required=False, max_length=254)
+    role = forms.ChoiceField(choices=PEOPLE_ROLES)
+
+
+class InviteForm(AccountForm):
+    username = forms.CharField(max_length=150, help_text=NAME_HELP, validators=[User.username_validator])
+    field_order = ["username"]
+
+    def clean_username(self) -> str:
+        return _free(self.cleaned_data["username"])
+
+
+class EditAccountForm(AccountForm):
+    is_active = forms.BooleanField(label="May log in", required=False)
+
+
+class TokenForm(forms.Form):
+    name = forms.CharField(max_length=100, help_text="What will use it. The audit trail shows this name.")
+    role = forms.ChoiceField(choices=Role.choices, initial=Role.VIEWER)
+    days = forms.IntegerField(
+        label="Days until it expires", min_value=1, max_value=3650, required=False, help_text="Empty: never."
+    )
+
+    def clean_name(self) -> str:
+        name: str = self.cleaned_data["name"]
+        if not name.isprintable():
+            raise forms.ValidationError("Use one line of printable characters.")
+        return name
+
+
+def _free(username: str) -> str:
+    username = User.normalize_username(username)
+    if User.objects.filter(username__iexact=username).exists():
+        raise forms.ValidationError("This name is taken.")
+    return username
+
+
+def posted(request: Any) -> Any:
+    """What binds a form: an empty POST must show errors, where `request.POST or None` would not."""
+    return request.POST if request.method == "POST" else None

@@ -1,0 +1,67 @@
+"""Limits on guessing, counted in PostgreSQL so that all web processes share them."""
+
+import hashlib
+import unicodedata
+from datetime import timedelta
+
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+
+from triage import sql
+from triage.access.models import Try
+
+WINDOW = timedelta(minutes=15)
+TRIES_PER_NAME = 10
+TRIES_PER_ADDRESS = 100
+KNOWN_BROWSER = "triage_browser"
+KNOWN_FOR = timedelta(days=365)
+
+
+@transaction.atomic
+def admit(limits: dict[str, int]) -> list[int]:
+    """Count one try under each key and return the rows' ids, or nothing when any key is at its limit.
+
+    A try is counted before it is judged, so that guesses sent in parallel gain nothing.
+    """
+    sql.lock("throttle")
+    recent = Try.objects.filter(at__gt=timezone.now() - WINDOW)
+    if any(recent.filter(key=key).count() >= limit for key, limit in limits.items()):
+        return []
+    return [row.pk for row in Try.objects.bulk_create(Try(key=key) for key in limits)]
+
+
+def forgive(tries: list[int]) -> None:
+    Try.objects.filter(pk__in=tries).delete()
+
+
+def login_limits(request: HttpRequest, username: str) -> dict[str, int]:
+    """A browser that has logged in under this name has its own allowance.
+
+    So a stranger's guesses cannot lock out the engineer who has just been paged.
+    """
+    name = _folded(username)
+    if request.get_signed_cookie(KNOWN_BROWSER, default=None, max_age=KNOWN_FOR) == name:
+        return {f"known:{name}": TRIES_PER_NAME}
+    return {f"name:{name}": TRIES_PER_NAME, f"address:{address(request)}": TRIES_PER_ADDRESS}
+
+
+def remember_browser(request: HttpRequest, response: HttpResponse, username: str) -> None:
+    response.set_signed_cookie(
+        KNOWN_BROWSER,
+        _folded(username),
+        max_age=KNOWN_FOR,
+        secure=request.is_secure(),
+        httponly=True,
+        samesite="Lax",
+    )
+
+
+def address(request: HttpRequest) -> str:
+    """The peer's address. Forwarding headers are ignored, since any client can write them."""
+    return str(request.META.get("REMOTE_ADDR", ""))
+
+
+def _folded(username: str) -> str:
+    """One key for all spellings of a name; hashed, because people type passwords into the wrong box."""
+    return hashlib.sha256(unicodedata.normalize("NFKC", username.strip()).upper().encode()).hexdigest()

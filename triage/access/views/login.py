@@ -1,0 +1,91 @@
+"""Logging in and out."""
+
+from django.conf import settings
+from django.contrib import auth
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import redirect, render
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_http_methods, require_POST
+
+from triage.access import accounts, audit, throttle
+from triage.access.forms import LoginForm, posted
+from triage.access.models import User
+from triage.access.roles import Actor, Role, actor_of, public
+from triage.problems import Problem, respond
+
+ANONYMOUS = Actor("anonymous", Role.INGEST)
+TOO_MANY = "Too many tries. Wait 15 minutes, or ask an admin for a link that sets a new password."
+
+form_page = require_http_methods(["GET", "HEAD", "POST"])
+
+
+@public
+@never_cache
+@form_page
+def login(request: HttpRequest) -> HttpResponse:
+    form = LoginForm(posted(request))
+    if not form.is_valid():
+        return login_page(request, form)
+    username = form.cleaned_data["username"]
+    tries = throttle.admit(throttle.login_limits(request, username))
+    if not tries:
+        return login_page(request, form, TOO_MANY, 429)
+    user = auth.authenticate(request, **form.cleaned_data)
+    if not user:
+        # An unknown name is left out of the trail: it is often a password typed into the wrong box.
+        known = User.objects.filter(username__iexact=username).first()
+        refused(request, f"user:{known.username}" if known else "unknown user", "wrong name or password")
+        return login_page(request, form, "The username or password is wrong.")
+    throttle.forgive(tries)
+    return enter(request, user, "password", destination(request))
+
+
+def login_page(request: HttpRequest, form: LoginForm, error: str = "", status: int = 200) -> HttpResponse:
+    context = {
+        "form": form,
+        "error": error,
+        "next": destination(request),
+        "sso": bool(settings.OIDC_ISSUER),
+        "needs_setup": not accounts.admins().exists(),
+    }
+    return render(request, "access/login.html", context, status=status)
+
+
+def enter(request: HttpRequest, user: User, method: str, to: str = "/") -> HttpResponse:
+    auth.login(request, user)
+    audit.record(
+        user.actor, "login", f"user:{user.username}", method=method, address=throttle.address(request)
+    )
+    response = HttpResponseRedirect(to)
+    throttle.remember_browser(request, response, user.username)
+    return response
+
+
+def refused(request: HttpRequest, target: str, reason: str) -> None:
+    audit.record(ANONYMOUS, "login.refused", target, reason, address=throttle.address(request))
+
+
+def destination(request: HttpRequest) -> str:
+    """The page that was asked for, if it is one of ours."""
+    wanted = request.POST.get("next") or request.GET.get("next", "")
+    ours = wanted.startswith("/") and wanted.isprintable() and url_has_allowed_host_and_scheme(wanted, None)
+    return wanted if ours else "/"
+
+
+@public
+@require_POST
+def logout(request: HttpRequest) -> HttpResponse:
+    if request.user.is_authenticated:
+        actor = actor_of(request)
+        audit.record(actor, "logout", f"user:{actor.name}")
+    auth.logout(request)
+    return redirect("login")
+
+
+def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    detail = (
+        "This form is out of date or came from another site, so nothing was done. Reload its page and try "
+        "again. If it keeps happening, check that TRIAGE_BASE_URL is the address in your browser."
+    )
+    return respond(request, Problem(detail, code="csrf", status=403))
