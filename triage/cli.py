@@ -1,30 +1,54 @@
 """The `triage` command, which `manage.py` also is."""
 
+import contextlib
 import os
 import secrets
 import sys
 
-from triage.stack import StackError
+import django
+from django.core.management import execute_from_command_line
+from django.db import OperationalError, connections
+
+from triage.stack import StackError, locate
 
 NEED_NO_DATA = {"classify", "help", "version", "--version"}
+# These read or write what the secret key protects. `up` and `migrate` check it as they migrate.
+NEED_THE_KEY = {"web", "worker", "scheduler", "collect", "apply", "token"}
 
 
 def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "triage.settings"
-    arguments = sys.argv[1:] or ["help"]
-    if arguments[0] in NEED_NO_DATA or {"-h", "--help"} & set(arguments):
-        # Settings want a key. These commands never use it, and must work where nothing can be written.
-        os.environ.setdefault("TRIAGE_SECRET_KEY", secrets.token_urlsafe(48))
     try:
-        _run(arguments)
+        _run(sys.argv[1:] or ["help"])
     except StackError as error:
         sys.exit(f"triage: {error}")
+    except OperationalError as error:
+        reason = str(error).partition("\n")[0]
+        sys.exit(f"triage: The database is not available. {locate.database_advice()}\n({reason})")
 
 
 def _run(arguments: list[str]) -> None:
-    from django.core.management import execute_from_command_line
+    command, argv = arguments[0], ["triage", *arguments]
+    if command in NEED_NO_DATA or {"-h", "--help"} & set(arguments):
+        # Settings want a key. These commands never use it, and must work where nothing can be written.
+        os.environ.setdefault("TRIAGE_SECRET_KEY", secrets.token_urlsafe(48))
+    elif command == "up":
+        from triage.management.commands.up import Command
 
-    execute_from_command_line(["triage", *arguments])
+        # Django's dispatcher would load the settings, which depend on this command's options.
+        return Command().run_from_argv(argv)
+    elif command in NEED_THE_KEY:
+        _verify_key()
+    return execute_from_command_line(argv)
+
+
+def _verify_key() -> None:
+    django.setup()
+    from triage.stack import secret
+
+    with contextlib.suppress(OperationalError):  # Roles start, and wait, while the database is down.
+        secret.verify()
+    connections.close_all()
 
 
 if __name__ == "__main__":

@@ -11,12 +11,21 @@ from pathlib import Path
 from triage.stack import StackError
 
 DEFAULT_BASE_URL = "http://127.0.0.1:8000"
+ADDRESS = "address"  # the file in which a running `triage up` states its URL
+DEMO = "demo"  # the demo's own data folder, inside the chosen one
 
 # A socket's path is limited to about 100 bytes, and ours must also stand unquoted in a URL.
 _FIT_FOR_SOCKETS = re.compile(r"[\w./-]{1,80}", re.ASCII)
 
 
 def data_dir() -> Path:
+    """The chosen folder or, while it holds nothing but a running demo, the demo's."""
+    chosen = chosen_data_dir()
+    only_demo = os.path.exists(chosen / DEMO / ADDRESS) and not (chosen / "postgres").exists()  # noqa: PTH110
+    return chosen / DEMO if only_demo and embeds_postgres() else chosen
+
+
+def chosen_data_dir() -> Path:
     if chosen := os.environ.get("TRIAGE_DATA_DIR"):
         return Path(chosen).expanduser().resolve()
     shared = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
@@ -46,6 +55,16 @@ def embedded_redis_url(data: Path) -> str:
     return f"unix://{socket_dir(data)}/redis.sock"
 
 
+def embeds_postgres() -> bool:
+    return not os.environ.get("DATABASE_URL")
+
+
+def database_advice() -> str:
+    if embeds_postgres():
+        return f"Start `triage up`, or set TRIAGE_DATA_DIR to the folder that it runs on (now {data_dir()})."
+    return "Check PostgreSQL and DATABASE_URL."
+
+
 def database_url() -> str:
     return os.environ.get("DATABASE_URL") or embedded_database_url(data_dir())
 
@@ -66,13 +85,17 @@ def secret_key_file() -> Path:
     return data_dir() / "secret-key"
 
 
+def secret_key_place() -> str:
+    return "TRIAGE_SECRET_KEY" if os.environ.get("TRIAGE_SECRET_KEY") else str(secret_key_file())
+
+
 def secret_key() -> str:
     if key := os.environ.get("TRIAGE_SECRET_KEY"):
         return key
     path = secret_key_file()
     try:
         if not path.exists():
-            store_secret_key(secrets.token_urlsafe(48))
+            _store_secret_key(secrets.token_urlsafe(48))
         return path.read_text().strip()
     except OSError as error:
         raise StackError(
@@ -81,7 +104,7 @@ def secret_key() -> str:
         ) from error
 
 
-def store_secret_key(key: str) -> None:
+def _store_secret_key(key: str) -> None:
     """Linking a finished file means that racing processes agree, and that no key is ever overwritten."""
     with tempfile.NamedTemporaryFile("w", dir=make_data_dir(), prefix=".secret-key-") as draft:
         draft.write(key + "\n")
@@ -91,14 +114,10 @@ def store_secret_key(key: str) -> None:
             os.link(draft.name, secret_key_file())
 
 
-def address_file() -> Path:
-    return data_dir() / "address"
-
-
 def base_url() -> str:
     if chosen := os.environ.get("TRIAGE_BASE_URL"):
         return chosen.rstrip("/")
     try:
-        return address_file().read_text().strip() or DEFAULT_BASE_URL
+        return (data_dir() / ADDRESS).read_text().strip() or DEFAULT_BASE_URL
     except OSError:
         return DEFAULT_BASE_URL

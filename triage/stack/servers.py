@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from triage.stack import StackError, locate, programs
 from triage.stack.processes import die_with_parent
 
 # A data folder can be opened only by the major version that made it.
-POSTGRES = ["postgresql=18"]
+POSTGRES_MAJOR = 18
 REDIS = ["redis-server=8"]
 
 POSTGRES_SETTINGS = {
@@ -46,25 +46,28 @@ POSTGRES_SETTINGS = {
 }
 
 
-def postgres_program(name: str) -> Path:
-    return programs.install("postgresql", POSTGRES) / "bin" / name
+def postgres_program(name: str, major: int = POSTGRES_MAJOR) -> Path:
+    return programs.install("postgresql", [f"postgresql={major}"]) / "bin" / name
 
 
-def start_postgres(data: Path, settings: Mapping[str, str] = POSTGRES_SETTINGS) -> subprocess.Popen[bytes]:
+def start_postgres(
+    data: Path, settings: Mapping[str, str] = POSTGRES_SETTINGS, keep: Sequence[int] = ()
+) -> subprocess.Popen[bytes]:
     cluster = data / "postgres"
     if not cluster.exists():
         _create_cluster(cluster)
     options = [f"--{name}={value}" for name, value in settings.items()]
-    with _handed_over(cluster, locate.socket_dir(data)) as ((files, sockets), access):
+    with _handed_over(cluster, locate.socket_dir(data), keep=keep) as ((files, sockets), access):
         command = [postgres_program("postgres"), "-D", files, "-k", sockets, "-p", "5432", *options]
         return _start(command, data / "postgres.log", access, signal.SIGINT)
 
 
-def start_redis(data: Path) -> subprocess.Popen[bytes]:
+def start_redis(data: Path, keep: Sequence[int] = ()) -> subprocess.Popen[bytes]:
     """Redis only wakes workers, so it keeps nothing on disk."""
     program = programs.install("redis", REDIS) / "bin" / "redis-server"
-    with _handed_over(locate.socket_dir(data)) as ((sockets,), access):
+    with _handed_over(locate.socket_dir(data), keep=keep) as ((sockets,), access):
         command = [program, "--port", "0", "--unixsocket", f"{sockets}/redis.sock", "--save", ""]
+        command += ["--loglevel", "warning"]
         return _start(command, data / "redis.log", access, signal.SIGTERM)
 
 
@@ -128,19 +131,19 @@ def _start(
 
 
 @contextlib.contextmanager
-def _handed_over(*folders: Path) -> Iterator[tuple[list[str], dict[str, Any]]]:
+def _handed_over(*folders: Path, keep: Sequence[int] = ()) -> Iterator[tuple[list[str], dict[str, Any]]]:
     """Yield the paths by which a server reaches these private folders, and the arguments that start it.
 
     PostgreSQL refuses to run as root, so root's servers run as `nobody`. That user may be unable to walk
     down to the folders (root's home is closed to it), and so is given them as open descriptors.
     """
-    access: dict[str, Any] = {"cwd": "/", "env": {"PATH": os.defpath, "LC_ALL": "C"}}
+    access: dict[str, Any] = {"cwd": "/", "env": {"PATH": os.defpath, "LC_ALL": "C"}, "pass_fds": keep}
     if os.geteuid() != 0:
         yield [str(_private(folder, os.geteuid())) for folder in folders], access
         return
     user = pwd.getpwnam("nobody")
     opened = [os.open(_private(folder, user.pw_uid), os.O_RDONLY) for folder in folders]
-    access |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": [], "pass_fds": opened}
+    access |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": [], "pass_fds": [*keep, *opened]}
     try:
         yield [f"/proc/self/fd/{descriptor}" for descriptor in opened], access
     finally:

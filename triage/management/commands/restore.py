@@ -1,0 +1,26 @@
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+
+from triage.stack import backups, children, secret
+
+
+class Command(BaseCommand):
+    help = "Load a backup into an empty database, or a new data folder."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("file", type=Path)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        source = options["file"]
+        if not source.is_file():
+            raise CommandError(f"There is no file {source}.")
+        with children.database():
+            backups.restore(source)
+            same_key = secret.matches()
+        self.stdout.write(f"Restored {source}. Entries requeued since it was made are open again.")
+        if not same_key:
+            self.stdout.write(f"It was made under another secret key. {secret.mismatch_advice()}")

@@ -1,0 +1,69 @@
+"""Backing the database up to one file, and restoring it. The secret key is never in that file."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from django.db import connection
+from django.dispatch import Signal
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from triage import sql
+from triage.stack import StackError, locate, servers
+
+# Sent once a backup is restored and migrated, before any role has run on it.
+restored = Signal()
+
+_LONGEST_SECONDS = 24 * 3600
+
+
+def backup(target: Path) -> None:
+    """Write one consistent snapshot. The file appears, readable only by its owner, once it is complete."""
+    if target.exists():
+        raise StackError(f"{target} exists already. A backup never overwrites a file.")
+    if not connection.introspection.table_names():
+        raise StackError("The database is empty. Check TRIAGE_DATA_DIR or DATABASE_URL.")
+    with tempfile.NamedTemporaryFile(dir=target.parent, prefix=f".{target.name}.", delete=False) as draft:
+        try:
+            _run("pg_dump", "--format=custom", "--compress=1", stdout=draft.file)
+            os.fsync(draft.fileno())
+            Path(draft.name).rename(target)
+        finally:
+            Path(draft.name).unlink(missing_ok=True)
+
+
+def restore(source: Path) -> None:
+    """All or nothing, and only into an empty database: what is there may be a message's only copy."""
+    if connection.introspection.table_names():
+        raise StackError(
+            "The database is not empty, and a restore never overwrites one. "
+            "Point TRIAGE_DATA_DIR at a new folder, or DATABASE_URL at an empty database."
+        )
+    with source.open("rb") as file:
+        _run("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", stdin=file)
+    sql.run("SET statement_timeout = 0")
+    sql.run("ANALYZE")
+
+
+def _run(
+    program: str, *options: str, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None
+) -> None:
+    # A client of another major version writes statements that the server may not know.
+    major = int(sql.rows("SHOW server_version_num")[0][0]) // 10_000
+    path = servers.postgres_program(program, major)
+    # The password goes by environment, where other users cannot read it.
+    parameters = conninfo_to_dict(locate.database_url())
+    password = {"PGPASSWORD": str(parameters.pop("password"))} if "password" in parameters else {}
+    done = subprocess.run(
+        [path, *options, "--no-password", "--dbname", make_conninfo("", **parameters)],
+        stdin=stdin,
+        stdout=stdout,
+        stderr=subprocess.PIPE,
+        env={"PGCONNECT_TIMEOUT": "10", **os.environ, **password},
+        timeout=_LONGEST_SECONDS,
+    )
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").partition("\n")[0]  # Later lines can quote a row.
+        raise StackError(f"Nothing was changed. {reason}")

@@ -1,0 +1,42 @@
+"""Noticing a missing or changed secret key before anything is written under it."""
+
+from django.db import connection
+from django.utils.crypto import salted_hmac
+
+from triage.stack import StackError, locate
+from triage.stack.models import KeyCheck
+
+
+def _check_value() -> str:
+    return salted_hmac("triage.stack.secret", "check", algorithm="sha256").hexdigest()
+
+
+def matches() -> bool:
+    """A database that has not been given a key yet matches any."""
+    if KeyCheck._meta.db_table not in connection.introspection.table_names():
+        return True
+    return not KeyCheck.objects.exclude(value=_check_value()).exists()
+
+
+def mismatch_advice() -> str:
+    return (
+        f"Put the original key back in {locate.secret_key_place()}. "
+        "If it is lost, run `triage doctor --accept-new-key`: "
+        "entries are kept, but the credentials of sources and channels must be entered again."
+    )
+
+
+def verify() -> None:
+    if not matches():
+        raise StackError(
+            "The secret key is not the one that this database was set up with: it is missing or was changed. "
+            f"Nothing has been altered. {mismatch_advice()}"
+        )
+
+
+def remember() -> None:
+    KeyCheck.objects.get_or_create(id=1, defaults={"value": _check_value()})
+
+
+def accept_new() -> None:
+    KeyCheck.objects.update_or_create(id=1, defaults={"value": _check_value()})

@@ -1,0 +1,135 @@
+"""Django as granian serves it.
+
+A request is read whole on one of many cheap threads, and only then waits for one of a few database
+connections. So a slow client holds no connection, and a burst cannot exhaust PostgreSQL's.
+"""
+
+import io
+import os
+import queue
+import signal
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import IO, Any, cast
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from django.conf import settings
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.http import FileResponse
+from granian import Granian
+from granian.constants import HTTPModes, Interfaces
+from granian.log import LogLevels
+
+from triage.stack.processes import die_with_parent
+
+THREADS = 256
+CONNECTIONS = 8
+_IN_MEMORY = 2**20
+_PROBES = ("/healthz", "/readyz")
+
+
+def serve(address: str, port: int, processes: int) -> None:
+    Granian(
+        f"{__name__}:load",
+        factory=True,
+        address=address,
+        port=port,
+        interface=Interfaces.WSGI,
+        http=HTTPModes.http1,
+        websockets=False,
+        workers=processes,
+        blocking_threads=THREADS,
+        backpressure=4096,  # It counts connections, idle ones too.
+        respawn_failed_workers=True,
+        workers_kill_timeout=20,
+        # No access log: addresses hold searches, one-time links and ingest keys.
+        log_access=False,
+        log_level=LogLevels.error,
+        log_dictconfig={"handlers": {}, "loggers": {"_granian": {"propagate": True}}},
+    ).serve()
+
+
+def default_processes() -> int:
+    return min(os.cpu_count() or 1, 4)
+
+
+def load() -> WSGIApplication:
+    from triage.wsgi import application
+
+    die_with_parent(signal.SIGTERM)
+    return Gateway(application)
+
+
+class Gateway:
+    def __init__(self, django: WSGIApplication) -> None:
+        self.django = django
+        # Last in, first out: a quiet server keeps using one connection, and never opens the others.
+        self.idle: queue.LifoQueue[BaseDatabaseWrapper] = queue.LifoQueue()
+        for _ in range(CONNECTIONS):
+            self.idle.put(_shareable_connection())
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        if environ["PATH_INFO"] in _PROBES:
+            environ["HTTP_HOST"] = "localhost"  # Orchestrators probe by IP address.
+        if environ["PATH_INFO"] == "/healthz":
+            return _whole(self.django(environ, start_response))  # It must answer while the database hangs.
+        if not _read_body(environ):
+            start_response("400 Bad Request", [("Content-Type", "text/plain")])
+            return [b"The request ended before its body did."]
+        return self._with_connection(environ, start_response)
+
+    def _with_connection(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        connection = connections[DEFAULT_DB_ALIAS] = self.idle.get()
+        try:
+            response: Any = self.django(environ, start_response)
+            if not response.streaming:
+                return _whole(response)
+            return (
+                cast(Iterable[bytes], response) if isinstance(response, FileResponse) else _stream(response)
+            )
+        finally:
+            del connections[DEFAULT_DB_ALIAS]
+            self.idle.put(connection)
+
+
+def _shareable_connection() -> BaseDatabaseWrapper:
+    connection = connections.create_connection(DEFAULT_DB_ALIAS)
+    connection.inc_thread_sharing()
+    return connection
+
+
+def _whole(response: Any) -> list[bytes]:
+    """granian sends a list without holding the thread."""
+    try:
+        return list(response)
+    finally:
+        response.close()
+
+
+def _stream(response: Any) -> Iterator[bytes]:
+    """A download goes at its client's pace, so it queries on a connection of its own."""
+    try:
+        yield from response
+    finally:
+        response.close()
+        connections.close_all()
+
+
+def _read_body(environ: WSGIEnvironment) -> bool:
+    """Buffer the body and state its length, without which Django reads nothing. False if it was cut short."""
+    limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+    chunked = "HTTP_TRANSFER_ENCODING" in environ
+    declared = int(environ.get("CONTENT_LENGTH") or 0)
+    if not chunked and not 0 < declared <= limit:
+        return True  # Django refuses an oversized body unread, unless it is a file upload.
+    wanted = limit + 1 if chunked else declared
+    body: IO[bytes] = io.BytesIO() if wanted <= _IN_MEMORY else tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+    while body.tell() < wanted and (
+        chunk := environ["wsgi.input"].read(min(_IN_MEMORY, wanted - body.tell()))
+    ):
+        body.write(chunk)
+    length = body.tell()
+    body.seek(0)
+    environ.update({"wsgi.input": body, "CONTENT_LENGTH": str(length)})
+    return chunked or length == declared
