@@ -1,0 +1,57 @@
+// Refreshes each <div id data-live="SECONDS"> from the server. A copy without data-live ends its refreshing.
+import { morph } from "./morph.js";
+import { button, hide, loginExpired, refreshed, show } from "./notices.js";
+
+const due = new WeakMap();
+const address = (region) => region.dataset.liveUrl ?? location.href;
+
+function pinnedRows() {
+  const pointed = matchMedia("(hover: hover)").matches ? "tbody tr:hover, " : "";
+  return [...document.querySelectorAll(`${pointed}tbody tr:focus-within, tbody tr:has(input:checked)`)];
+}
+
+function holdsSelectedText(region) {
+  const selection = getSelection();
+  return !selection.isCollapsed && selection.containsNode(region, true);
+}
+
+async function fetchCopy(region) {
+  const response = await fetch(address(region), {
+    headers: { "HX-Request": "true", "HX-Target": region.id },
+    cache: "no-store",
+    signal: AbortSignal.timeout(10_000),
+  });
+  if (loginExpired(response.url)) return null;
+  refreshed(region.id, response.ok);
+  if (!response.ok) return null;
+  return new DOMParser().parseFromString(await response.text(), "text/html").getElementById(region.id);
+}
+
+function apply(region, copy, pinned) {
+  document.dispatchEvent(new CustomEvent("live:copy", { detail: copy }));
+  const held = morph(region, copy, pinned);
+  htmx.process(region);
+  document.dispatchEvent(new CustomEvent("live:updated"));
+  if (!held) return hide(`held-${region.id}`);
+  // The last copy has no data-live, and what it held back must still arrive.
+  region.dataset.live ??= "2";
+  const now = button("Show now", () => refresh(region, () => []));
+  show(`held-${region.id}`, "info", "There are changes. Rows stay in place while you work on them.", now);
+}
+
+async function refresh(region, pinned) {
+  due.set(region, Infinity);
+  const asked = address(region);
+  const copy = await fetchCopy(region).catch(() => refreshed(region.id, false));
+  const current = region.isConnected && asked === address(region);
+  if (copy && current && !holdsSelectedText(region)) apply(region, copy, pinned());
+  due.delete(region);
+}
+
+setInterval(() => {
+  if (document.hidden) return;
+  for (const region of document.querySelectorAll("[data-live]")) {
+    if (!due.has(region)) due.set(region, Date.now() + 1000 * (Number(region.dataset.live) || 5));
+    else if (Date.now() >= due.get(region)) refresh(region, pinnedRows);
+  }
+}, 200);

@@ -1,0 +1,7 @@
+import "./copy.js";
+import "./dialogs.js";
+import "./keys.js";
+import "./live.js";
+import "./notices.js";
+import "./times.js";
+import "./tips.js";

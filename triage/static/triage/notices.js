@@ -1,0 +1,69 @@
+// Says when the page cannot be trusted: it is stale, the login has expired, or a request failed.
+const failing = new Set();
+
+export function show(name, tone, text, control) {
+  if (document.getElementById(`toast-${name}`)?.firstChild.data === text) return;
+  hide(name);
+  const toast = Object.assign(document.createElement("div"), { id: `toast-${name}`, className: `notice ${tone}` });
+  toast.append(text, control ?? "");
+  document.getElementById("toasts").append(toast);
+}
+
+export function hide(name) {
+  document.getElementById(`toast-${name}`)?.remove();
+}
+
+export function button(label, onclick) {
+  return Object.assign(document.createElement("button"), { className: "small", textContent: label, onclick });
+}
+
+export function loginExpired(answeredBy) {
+  if (!answeredBy || new URL(answeredBy).pathname !== "/login/") return false;
+  const href = `/login/?next=${encodeURIComponent(location.pathname + location.search)}`;
+  const link = Object.assign(document.createElement("a"), { href, textContent: "Log in again" });
+  show("login", "danger", "Your login has expired, so this page is no longer updated.", link);
+  return true;
+}
+
+export function refreshed(part, succeeded) {
+  if (succeeded) {
+    failing.delete(part);
+    hide("login");
+    if (!failing.size) hide("stale");
+    return;
+  }
+  if (!failing.size) {
+    const since = new Date().toLocaleTimeString();
+    show("stale", "warning", `This page is stale: updates have failed since ${since}. Still trying.`);
+  }
+  failing.add(part);
+}
+
+function explain(xhr) {
+  if (!xhr.status) return "The server did not answer. Check the result before you try again.";
+  const page = new DOMParser().parseFromString(xhr.responseText, "text/html");
+  const detail = page.getElementById("problem-detail")?.textContent ?? `The answer was ${xhr.status}.`;
+  return `${detail} Reference: ${xhr.getResponseHeader("X-Correlation-Id") ?? "none"}`;
+}
+
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  if (loginExpired(detail.xhr.responseURL)) detail.shouldSwap = false;
+});
+
+document.addEventListener("htmx:afterRequest", ({ detail: { xhr, elt, successful } }) => {
+  if (loginExpired(xhr.responseURL)) return;
+  if (elt.getAttribute("hx-trigger")?.includes("every")) refreshed(elt.id, successful);
+  else if (successful) hide("failed");
+  else if (xhr.status) failed(xhr);
+});
+
+// An aborted request also ends without a status, and is no failure.
+for (const name of ["htmx:sendError", "htmx:timeout"]) {
+  document.addEventListener(name, ({ detail: { xhr, elt } }) => {
+    if (!elt.getAttribute("hx-trigger")?.includes("every")) failed(xhr);
+  });
+}
+
+function failed(xhr) {
+  show("failed", "danger", `That request failed. ${explain(xhr)}`, button("Dismiss", () => hide("failed")));
+}
