@@ -1,0 +1,1 @@
+"""Groups, error events and their intake, and changes."""

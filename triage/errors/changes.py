@@ -1,0 +1,86 @@
+"""Deploys, configuration and flags: what changed just before something broke."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef
+from django.utils import timezone
+
+from triage.access import audit
+from triage.access.roles import Actor, Role
+from triage.errors import checks, policy, services
+from triage.errors.models import Change, Group, Rollup
+
+SUSPECT_FOR = timedelta(hours=1)
+MOST_MARKERS = 30
+# Some brokers give the time of a failure in whole seconds.
+_ROUNDING = timedelta(seconds=1)
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A change, and words such as "began 2 min after deploy 1.42 of billing"."""
+
+    change: Change
+    words: str
+
+    def __str__(self) -> str:
+        return self.words
+
+
+@transaction.atomic
+def record(
+    actor: Actor, service: str, kind: str, version: str = "", note: str = "", at: datetime | None = None
+) -> Change:
+    if not services.own_name(actor):
+        actor.require(Role.OPERATOR)
+    if kind not in Change.Kind.values:
+        raise checks.invalid("kind", f"choose one of {', '.join(Change.Kind.values)}.")
+    change = Change.objects.create(
+        version=checks.text("version", version),
+        note=policy.masker().text(checks.text("note", note, checks.NOTE_CHARACTERS)),
+        service=services.named(actor, service),
+        kind=kind,
+        actor=actor.name,
+        at=at or timezone.now(),
+    )
+    if kind == Change.Kind.DEPLOY:
+        _replace_first_sight(change)
+    audit.record(actor, "change.record", f"service:{change.service.name}", kind=kind, version=version)
+    return change
+
+
+def _replace_first_sight(change: Change) -> None:
+    """Pipelines report a deploy when it ends. If its errors came sooner, that earlier time still stands."""
+    Change.objects.filter(
+        service=change.service, version=change.version, inferred=True, at__gte=change.at
+    ).delete()
+
+
+def markers(
+    start: datetime, end: datetime | None = None, *, service_id: int | None = None
+) -> list[tuple[datetime, str]]:
+    """The time and label of the latest changes in a chart's range, oldest first."""
+    changes = Change.objects.filter(at__range=(start, end or timezone.now())).select_related("service")
+    if service_id is not None:
+        changes = changes.filter(service=service_id)
+    return [(change.at, str(change)) for change in changes.order_by("-at")[:MOST_MARKERS]][::-1]
+
+
+def change_before(group: Group) -> Suspect | None:
+    """The last change in the hour before a group began: of a service that reports it, or else of any."""
+    began = group.began_at
+    reports_it = Rollup.objects.filter(group=group, service_id=OuterRef("service"))
+    change = (
+        Change.objects.filter(at__range=(began - SUSPECT_FOR, began + _ROUNDING))
+        .annotate(own=Exists(reports_it))
+        .select_related("service")
+        .order_by("-own", "-at")
+        .first()
+    )
+    if not change:
+        return None
+    minutes = round((began - change.at).total_seconds() / 60)
+    verb = "came back" if group.regressed_at else "began"
+    return Suspect(change, f"{verb} {f'{minutes} min' if minutes else 'just'} after {change}")

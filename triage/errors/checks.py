@@ -1,0 +1,36 @@
+"""Checks of what people type, shared by the use cases."""
+
+from triage import sql
+from triage.diagnosis.types import ErrorClass
+from triage.problems import Problem
+
+NAME_CHARACTERS = 200
+NOTE_CHARACTERS = 10_000
+
+
+def invalid(field: str, why: str) -> Problem:
+    return Problem(f"{field}: {why}", field=field)
+
+
+def text(field: str, value: str, limit: int = NAME_CHARACTERS, *, required: bool = False) -> str:
+    if required and not value.strip():
+        raise invalid(field, "this is required.")
+    if len(value) > limit:
+        raise invalid(field, f"at most {limit:,} characters.")
+    if sql.storable(value, limit) != value:
+        raise invalid(field, "this holds a NUL or a broken character.")
+    return value
+
+
+def name(field: str, value: str) -> str:
+    value = text(field, value.strip(), required=True)
+    if not value.isprintable():
+        raise invalid(field, "this holds a control character.")
+    return value
+
+
+def error_class(value: str) -> ErrorClass:
+    try:
+        return ErrorClass(value)
+    except ValueError:
+        raise invalid("class", f"choose one of {', '.join(ErrorClass)}.") from None

@@ -1,0 +1,156 @@
+from datetime import datetime
+from typing import Any, Self
+
+from django.db import models
+from django.db.models import F, Max, OuterRef, Q, Subquery, Sum
+from django.db.models.functions import Coalesce, Greatest
+from django.utils import timezone
+
+from triage.diagnosis.types import ErrorClass
+from triage.models import Counter
+
+CLASS_CHOICES = [(name.value, name.value) for name in ErrorClass]
+
+
+def _pending(total: Any) -> Subquery:
+    tallies = Tally.objects.filter(group=OuterRef("pk")).values("group")
+    return Subquery(tallies.annotate(total=total).values("total"))
+
+
+class GroupQuerySet(models.QuerySet["Group"]):
+    def standing(self) -> Self:
+        """Without those that were merged into others."""
+        return self.filter(merged_into=None)
+
+    def counted(self) -> Self:
+        """With `exact_depth`, `exact_events` and `exact_last_seen`, which include unfolded tallies."""
+        return self.annotate(
+            exact_depth=F("depth") + Coalesce(_pending(Sum("depth")), 0),
+            exact_events=F("events") + Coalesce(_pending(Sum("events")), 0),
+            exact_last_seen=Greatest("last_seen", _pending(Max("last_seen"))),
+        )
+
+
+class Group(models.Model):
+    """Entries and events with one root cause."""
+
+    class State(models.TextChoices):
+        OPEN = "open"
+        ACKNOWLEDGED = "acknowledged"
+        RESOLVED = "resolved"
+
+    title = models.CharField()
+    error_class = models.CharField(choices=CLASS_CHOICES)
+    rule = models.CharField()
+    class_pinned = models.BooleanField(
+        default=False, help_text="A person chose the class, so rules leave it."
+    )
+    code = models.CharField(blank=True)
+    dependency = models.CharField(blank=True)
+    timed_out = models.BooleanField(default=False)
+    reporter = models.CharField(help_text="The source or service that saw it first.")
+    state = models.CharField(choices=State.choices, default=State.OPEN)
+    owner = models.CharField(blank=True)
+    # The latest resolution. It outlives a regression, to show what worked last time.
+    root_cause = models.TextField(blank=True)
+    resolution = models.TextField(blank=True)
+    resolved_at = models.DateTimeField(null=True)
+    resolved_by = models.CharField(blank=True)
+    resolved_in = models.CharField(blank=True, help_text="The release that holds the fix.")
+    merged_into = models.ForeignKey("self", models.PROTECT, null=True, related_name="merged")
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+    regressed_at = models.DateTimeField(null=True)
+    first_seen = models.DateTimeField()
+    # These lag by the rows of `Tally` that have not been folded yet.
+    last_seen = models.DateTimeField()
+    last_release = models.CharField(blank=True)
+    depth = models.BigIntegerField(default=0)
+    events = models.BigIntegerField(default=0)
+
+    objects = GroupQuerySet.as_manager()
+
+    # Set by `counted()`.
+    exact_depth: int
+    exact_events: int
+    exact_last_seen: datetime
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["reporter", "created_at"], name="group_by_reporter"),
+            models.Index(
+                fields=["regressed_at"], condition=Q(regressed_at__isnull=False), name="group_regressed"
+            ),
+            *(
+                models.Index(fields=[name, "id"], name=f"group_by_{name}")
+                for name in ("last_seen", "depth", "events")
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.title
+
+    def get_absolute_url(self) -> str:
+        return f"/groups/{self.pk}/"
+
+    @property
+    def began_at(self) -> datetime:
+        """The start of its present run of failures."""
+        return self.regressed_at or self.first_seen
+
+
+class GroupNote(models.Model):
+    """One line of a group's history: a person's note, or something that was done to it."""
+
+    class Kind(models.TextChoices):
+        NOTE = "note", "wrote"
+        ASSIGNED = "assigned", "set the owner"
+        ACKNOWLEDGED = "acknowledged", "acknowledged it"
+        RESOLVED = "resolved", "resolved it"
+        REOPENED = "reopened", "reopened it"
+        REGRESSED = "regressed", "saw it come back"
+        MERGED = "merged", "merged"
+        RECLASSIFIED = "reclassified", "changed the class"
+
+    group = models.ForeignKey(Group, models.CASCADE, related_name="notes")
+    kind = models.CharField(choices=Kind.choices)
+    actor = models.CharField()
+    text = models.TextField(blank=True)
+    at = models.DateTimeField(default=timezone.now, db_index=True)
+
+
+class Fingerprint(models.Model):
+    """What leads a failure to its group. Rows are never deleted, and `sample` never changes."""
+
+    # Random, so that a process's cache of samples stays right when a backup is restored under it.
+    id = models.BigIntegerField(primary_key=True)
+    value = models.CharField(unique=True)
+    version = models.SmallIntegerField()
+    group = models.ForeignKey(Group, models.PROTECT, related_name="fingerprints")
+    sample = models.BinaryField(help_text="The first `Error`, masked; later ones are compressed against it.")
+
+
+class Tally(models.Model):
+    """A change to a group's counts. An incident is one hot group, so writers append instead of locking it."""
+
+    group = models.ForeignKey(Group, models.DO_NOTHING, db_constraint=False, related_name="tallies")
+    depth = models.BigIntegerField(db_default=0)
+    events = models.BigIntegerField(db_default=0)
+    first_seen = models.DateTimeField(null=True)
+    last_seen = models.DateTimeField(null=True)
+    release = models.CharField(db_default="")
+
+
+class Rollup(Counter):
+    """Failures per minute: entries of a source, or events of a service. The other id is 0."""
+
+    minute = models.DateTimeField()
+    group = models.ForeignKey(Group, models.DO_NOTHING, db_constraint=False, db_index=False)
+    source_id = models.BigIntegerField(db_default=0)
+    service_id = models.BigIntegerField(db_default=0)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["group", "minute"], name="rollup_by_group"),
+            models.Index(fields=["minute"], name="rollup_by_minute"),
+            models.Index(fields=["id"], condition=Q(fresh=True), name="rollup_fresh"),
+        ]
