@@ -1,15 +1,107 @@
 """The root cause of an error, and the fingerprint that groups it."""
 
 import re
+from functools import lru_cache
 from hashlib import blake2b
+from typing import NamedTuple
 
-from triage.diagnosis.types import Error, Root
+from triage.diagnosis.chain import chain_of, root_index
+from triage.diagnosis.headers import short_name
+from triage.diagnosis.normalise import MAX_TEMPLATE, key_of, template_of
+from triage.diagnosis.rulebook import MAX_NAME, Verdict, verdict_of
+from triage.diagnosis.stacks import Link
+from triage.diagnosis.types import Error, ErrorClass, Root
 
+# Raise this when a change to parsing, templates or rules gives an error another fingerprint.
 VERSION = 1
+
+# A broker's reason is a fixed sentence that names a queue, so every character of it counts.
+BROKER_REASONS = {
+    "rabbitmq.rejected": "a consumer rejected it, and RabbitMQ does not record why",
+    "rabbitmq.expired": "it expired before a consumer took it",
+    "rabbitmq.maxlen": "the queue was over its length limit",
+    "rabbitmq.delivery_limit": "it was delivered up to the limit and never acknowledged",
+    "sqs.max_receive_count": "it was received up to the limit, and SQS does not record why",
+    "celery.exceptions.NotRegistered": "no worker knows this task",
+    "triage.unreadable": "its failure details could not be read",
+    "triage.no_reason": "it came with no reason",
+}
+
+_NO_VERDICT = Verdict(ErrorClass.UNKNOWN, "no rule matches")
+_STATED = {each.value: Verdict(each, "stated by the sender") for each in ErrorClass}
+_DEFAULT = re.compile(r"\{\{ ?default ?\}\}")
+_GENERATED_TYPE = re.compile(r"\$\d+|\$\$.*|@anonymous.*", re.DOTALL)
+# These exceptions give a bare host name as their message, which no pattern could tell from a word.
+_HOST_FIRST = re.compile(r"^[\w.-]+(?=:|$)")
+
+
+class Analysis(NamedTuple):
+    root: Root
+    chain: list[Link]
+    causes: list[Link]  # the chain down to the root cause
+    verdict: Verdict
 
 
 def root_of(error: Error) -> Root:
-    root = error.causes[-1] if error.causes else error
-    message = root.message or error.stack.partition("\n")[0]
-    key = error.stated_fingerprint or (root.type, re.sub(r"\d+", "0", message), error.stated_class, error.code)
-    return Root(blake2b(ascii(key).encode(), digest_size=12).hexdigest(), root.type, message)
+    return analyse(error).root
+
+
+def analyse(error: Error) -> Analysis:
+    """The built-in verdict is part of the fingerprint, so all errors of a group have one built-in class."""
+    if error.type in BROKER_REASONS and not (error.stack or error.causes):
+        chain = causes = [Link(error.type, error.message)]
+    else:
+        chain = chain_of(error)
+        causes = chain[: root_index(chain) + 1]
+    root = causes[-1]
+    template = template_for(root.type, root.message)
+    verdict = _verdict(error, causes, template)
+    place = next((link.run.key for link in reversed(causes) if link.run.key), "")
+    dependency = template_of(error.dependency) if error.dependency else ""
+    fingerprint = _fingerprint(
+        root.type[:MAX_NAME], template, place, verdict, error.code[:MAX_NAME], error.status, dependency
+    )
+    if error.stated_fingerprint:
+        fingerprint = _digest(
+            [fingerprint if _DEFAULT.fullmatch(part) else part for part in error.stated_fingerprint]
+        )
+    return Analysis(Root(fingerprint, root.type, root.message), chain, causes, verdict)
+
+
+def template_for(kind: str, message: str) -> str:
+    if kind in BROKER_REASONS:
+        return message[:MAX_TEMPLATE]
+    if kind.endswith("UnknownHostException"):
+        message = _HOST_FIRST.sub("<host>", message)
+    return template_of(message)
+
+
+def _verdict(error: Error, causes: list[Link], template: str) -> Verdict:
+    """The root cause decides. Wrappers are asked, from the inside out, only if it says little or nothing."""
+    if error.stated_class and (stated := _STATED.get(error.stated_class.strip().lower())):
+        return stated
+    root = causes[-1]
+    best = verdict_of(root.type, template, error.code, error.status)
+    if best and root.type in BROKER_REASONS:
+        return Verdict(best.error_class, BROKER_REASONS[root.type])
+    for link in causes[-2::-1]:
+        if best and not best.weak:
+            break
+        outer = verdict_of(link.type, template_of(link.message))
+        # "Gave up retrying" around a bug does not make the bug worth retrying.
+        if outer and (not best or not (outer.weak or outer.error_class == ErrorClass.TRANSIENT)):
+            best = outer
+    return best or _NO_VERDICT
+
+
+@lru_cache(maxsize=4096)
+def _fingerprint(
+    kind: str, template: str, place: str, verdict: Verdict, code: str, status: int | None, dependency: str
+) -> str:
+    words = template if kind in BROKER_REASONS else key_of(template)
+    name = short_name(_GENERATED_TYPE.sub("", kind))
+    return _digest([name, words, place, verdict.error_class.value, verdict.why, code, status, dependency])
+
+
+def _digest(parts: object) -> str:
+    return blake2b(ascii(parts).encode(), digest_size=12).hexdigest()

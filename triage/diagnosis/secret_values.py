@@ -1,0 +1,68 @@
+"""Secrets and personal data that can be recognised by their form, whatever field they are in."""
+
+import re
+
+MASK = "[masked]"
+
+_URL_PASSWORD = re.compile(r"(://[^\s/:@\"']*+:)(?!\d{1,5}[/?\"',])[^\s\"']{1,256}?@(?![^\s/@\"']{0,256}@)")
+_URL_TOKEN = re.compile(r"(://)[\w%.~-]{16,}+@")
+_EMAIL = re.compile(
+    r"(?<![\w.+%-])(?:[\w.+-]|%(?!40)|(?<=\w)'(?=\w))++(?:@|%40)(?:[\w-]++\.){1,8}[^\W\d_]{2,24}\b"
+)
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY.*?(?:-----END [A-Z ]{0,40}-----|\Z)", re.DOTALL
+)
+# Each choice starts with a fixed letter, which lets the search skip most of a text quickly.
+_TOKEN = re.compile(
+    r"eyJ[\w-]{5,}+(?:\.[\w-]*+){0,4}"
+    r"|AKIA[A-Z0-9]{16}|ASIA[A-Z0-9]{16}|AIza[\w-]{30,}"
+    r"|sk_(?:live|test)_\w{8,}|rk_(?:live|test)_\w{8,}|whsec_\w{16,}|sk-(?<!\wsk-)[\w-]{20,}"
+    r"|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}|npm_[A-Za-z0-9]{30,}|ya29\.[\w.-]{20,}"
+    r"|xox[a-z]-[\w-]{10,}|SG\.[\w-]{16,}+\.[\w-]{16,}|hooks\.slack\.com/services/[\w/]+"
+)
+_SCHEME = re.compile(
+    r"\b((?i:bearer) +|Basic +)(?![A-Za-z][a-z]{0,15}\b(?![\w+/=-]|\.\w))(?!\w+=[\"\w])[\w.~+/-]{6,}+=*"
+)
+_DIGITS = re.compile(r"[2-6](?<![\d.][2-6])\d{3}(?:\d{9,15}|([ -])\d{4,6}\1\d{4,5}(?:\1\d{1,4})?)(?!\d)")
+# Issuer and length as well as the check digit, since one number in ten passes that alone.
+_CARD = re.compile(r"4\d{12}(?:\d{3}){0,2}|(?:5[0-8]|2[2-7]|35|6\d)\d{14}|3[47]\d{13}|3[0689]\d{12}")
+_PART_OF_ID = re.compile(r"[0-9a-fA-F]{4}-$|\d[A-Za-z]{1,4}$")
+_IBAN = re.compile(r"[A-Z](?<!\w[A-Z])[A-Z]\d\d(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b")
+_SSN = re.compile(r"(?<![\w-])(?!000|666|9)\d{3}-\d\d-\d{4}(?![\w-])")
+_NUMBER_HINT = re.compile(r"\d(?:\d{8}|\d{3}[ -]\d{4}|\d-\d\d-\d{4}|\d [A-Z]{4} \d)")
+
+
+def mask_values(text: str) -> str:
+    if "@" in text or "%40" in text:
+        text = _URL_TOKEN.sub(rf"\1{MASK}@", _URL_PASSWORD.sub(rf"\1{MASK}@", text))
+        text = _EMAIL.sub(MASK, text)
+    if len(text) < 11:
+        return text
+    if "PRIVATE KEY" in text:
+        text = _PRIVATE_KEY.sub(MASK, text)
+    if "earer " in text or "Basic " in text or "EARER " in text:
+        text = _SCHEME.sub(rf"\1{MASK}", text)
+    text = _TOKEN.sub(MASK, text)
+    if _NUMBER_HINT.search(text):
+        text = _SSN.sub(MASK, _DIGITS.sub(_mask_card, _IBAN.sub(_mask_iban, text)))
+    return text
+
+
+def is_card(digits: str) -> bool:
+    if not _CARD.fullmatch(digits):
+        return False
+    doubled = (sum(divmod(2 * int(digit), 10)) for digit in digits[-2::-2])
+    return (sum(map(int, digits[::-2])) + sum(doubled)) % 10 == 0
+
+
+def _mask_card(found: re.Match[str]) -> str:
+    before = found.string[max(0, found.start() - 5) : found.start()]
+    after = found.string[found.end() : found.end() + 5]
+    in_an_id = _PART_OF_ID.search(before) or re.match(r"[a-f]+\d|-[0-9a-f]{4}", after)
+    return MASK if not in_an_id and is_card(found[0].replace(" ", "").replace("-", "")) else found[0]
+
+
+def _mask_iban(found: re.Match[str]) -> str:
+    compact = found[0].replace(" ", "")
+    number = "".join(str(int(character, 36)) for character in compact[4:] + compact[:4])
+    return MASK if len(compact) >= 15 and int(number) % 97 == 1 else found[0]
