@@ -44,7 +44,7 @@ class Stack:
         self.log_file = self.folder / "up.log"
         self.log_file.touch()
         self.process = None
-        self._tokens = {}
+        self.tokens = {}
 
     def __enter__(self):
         try:
@@ -143,9 +143,9 @@ class Stack:
         return done
 
     def token(self, role="admin"):
-        if role not in self._tokens:
-            self._tokens[role] = self.run("token", f"test-{role}", "--role", role).stdout.strip()
-        return self._tokens[role]
+        if role not in self.tokens:
+            self.tokens[role] = self.run("token", f"test-{role}", "--role", role).stdout.strip()
+        return self.tokens[role]
 
     def api(self, method, path, role="admin", **options):
         """Call the API and return the response. A `path` with no leading slash is under /api/v1/."""

@@ -7,16 +7,21 @@ from pathlib import Path
 from typing import IO
 
 from django.db import connection
-from django.dispatch import Signal
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from triage import sql
+from triage.access import audit
+from triage.access.roles import COMMAND_LINE
 from triage.stack import StackError, locate, servers
 
-# Sent once a backup is restored and migrated, before any role has run on it.
-restored = Signal()
-
 _LONGEST_SECONDS = 24 * 3600
+
+# An action may have gone on after the backup. Left running, it would send those entries a second time.
+_PAUSE_ACTIONS = """
+    UPDATE dlq_action
+    SET state = 'paused', reason = 'Restored from a backup. What is shown as waiting may have been sent since.'
+    WHERE state IN ('pending', 'running', 'watching')
+"""
 
 
 def backup(target: Path) -> None:
@@ -25,6 +30,7 @@ def backup(target: Path) -> None:
         raise StackError(f"{target} exists already. A backup never overwrites a file.")
     if not connection.introspection.table_names():
         raise StackError("The database is empty. Check TRIAGE_DATA_DIR or DATABASE_URL.")
+    audit.record(COMMAND_LINE, "database.backup", f"file:{target.name}")
     with tempfile.NamedTemporaryFile(dir=target.parent, prefix=f".{target.name}.", delete=False) as draft:
         try:
             _run("pg_dump", "--format=custom", "--compress=1", stdout=draft.file)
@@ -43,6 +49,8 @@ def restore(source: Path) -> None:
         )
     with source.open("rb") as file:
         _run("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", stdin=file)
+    sql.run(_PAUSE_ACTIONS)
+    audit.record(COMMAND_LINE, "database.restore", f"file:{source.name}")
     sql.run("SET statement_timeout = 0")
     sql.run("ANALYZE")
 

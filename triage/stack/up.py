@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import importlib
 import os
 import signal
 import socket
@@ -77,9 +76,8 @@ def _published(data: Path, host: str, port: int) -> Iterator[None]:
 def _load_code(roles: Sequence[Role]) -> None:
     django.setup()
     get_resolver().reverse_dict  # noqa: B018 (imports every view)
-    importlib.import_module("triage.stack.web")
-    for role in roles:
-        load_command_class(get_commands()[role.name], role.name)
+    for name in get_commands().keys() & {role.name for role in roles}:
+        load_command_class(get_commands()[name], name)
 
 
 def _prepare_database() -> str | None:

@@ -58,6 +58,7 @@ def load() -> WSGIApplication:
     from triage.wsgi import application
 
     die_with_parent(signal.SIGTERM)
+    os.environ["PGAPPNAME"] = "triage web"  # as pg_stat_activity shows it
     return Gateway(application)
 
 

@@ -11,6 +11,7 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--only", choices=health.ROLES, help="check just this role's heartbeat")
         parser.add_argument(
             "--accept-new-key",
             action="store_true",
@@ -23,7 +24,7 @@ class Command(BaseCommand):
                 secret.accept_new()
             self.stdout.write("Accepted. Enter the credentials of each source and channel again.")
             return
-        checks = health.checks()
+        checks = [health.heartbeat(options["only"])] if options["only"] else health.checks()
         for check in checks:
             verdict = self.style.SUCCESS("ok    ") if check.ok else self.style.ERROR("UNWELL")
             self.stdout.write(f"{verdict}  {check.name:<10}  {check.detail}")

@@ -21,6 +21,9 @@ class Command(BaseCommand):
         with children.database():
             backups.restore(source)
             same_key = secret.matches()
-        self.stdout.write(f"Restored {source}. Entries requeued since it was made are open again.")
+        self.stdout.write(
+            f"Restored {source}, with its unfinished actions paused. "
+            "Entries that were requeued after it was made look unsent: check before sending them again."
+        )
         if not same_key:
             self.stdout.write(f"It was made under another secret key. {secret.mismatch_advice()}")

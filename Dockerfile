@@ -1,0 +1,18 @@
+FROM python:3.11-slim AS build
+WORKDIR /source
+COPY . .
+RUN python -m venv /opt/triage && /opt/triage/bin/pip install --no-cache-dir --constraint constraints.txt .
+
+FROM python:3.11-slim
+COPY --from=build /opt/triage /opt/triage
+ENV PATH=/opt/triage/bin:$PATH PYTHONUNBUFFERED=1 TRIAGE_DATA_DIR=/data TRIAGE_CACHE_DIR=/var/cache/dlq-triage
+RUN useradd --uid 10001 --create-home triage && install --directory --owner triage --mode 700 /data \
+    && install --directory --owner triage $TRIAGE_CACHE_DIR
+USER 10001
+# `triage backup` and `restore` use PostgreSQL's own programs, and should need no network on the day.
+RUN python -c "from triage.stack.servers import postgres_program; postgres_program('pg_dump')" \
+    && rm -rf $TRIAGE_CACHE_DIR/downloads
+WORKDIR /data
+EXPOSE 8000
+ENTRYPOINT ["triage"]
+CMD ["up", "--host", "0.0.0.0"]

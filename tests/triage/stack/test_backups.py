@@ -1,0 +1,56 @@
+import base64
+import shutil
+import stat
+
+import psycopg
+import pytest
+
+from tests.servers.stack import wait_for
+
+BODY = bytes(range(256))
+
+
+@pytest.fixture(scope="module")
+def backup(stack, tmp_path_factory):
+    """A backup taken while a slow requeue is under way."""
+    source = {"name": "backed-up", "url": "http://127.0.0.1:9/", "queue": "q"}
+    assert stack.api("POST", "sources", json=source).ok
+    entry = {"source": "backed-up", "body_base64": base64.b64encode(BODY).decode()}
+    assert stack.api("POST", "entries", json=[entry] * 3).ok
+    requeue = {"action": "requeue", "filter": {"source": "backed-up"}, "rate": 0.01}
+    action = stack.api("POST", "actions", json=requeue).json()["id"]
+    wait_for(lambda: stack.api("GET", f"actions/{action}").json()["state"] != "pending")
+    file = tmp_path_factory.mktemp("backups") / "triage.backup"
+    assert str(stack.data / "secret-key") in stack.run("backup", file).stdout
+    stack.api("POST", f"actions/{action}/cancel")
+    return file, action
+
+
+def test_a_backup_is_private_and_never_overwritten(stack, backup):
+    file, _ = backup
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert "exists already" in stack.run("backup", file, check=False).stderr
+
+
+def test_a_restore_never_overwrites_a_database(stack, backup):
+    assert "not empty" in stack.run("restore", backup[0], check=False).stderr
+
+
+def test_a_round_trip_keeps_bytes_and_tokens_and_sends_nothing_by_itself(stack, backup, make_stack):
+    file, action = backup
+    copy = make_stack(start=False)
+    cut = copy.folder / "cut.backup"
+    cut.write_bytes(file.read_bytes()[:-2000])
+    assert "Nothing was changed" in copy.run("restore", cut, check=False).stderr
+
+    assert "another secret key" in copy.run("restore", file).stdout
+    shutil.copy(stack.data / "secret-key", copy.data)
+    copy.tokens = stack.tokens
+    copy.start()
+
+    entries = copy.api("GET", "entries", params={"source": "backed-up"}).json()["items"]
+    assert [copy.api("GET", f"entries/{entry['id']}/raw").content for entry in entries] == [BODY] * 3
+    assert copy.api("GET", f"actions/{action}").json()["state"] == "paused"
+    with psycopg.connect(copy.database_url) as connection:
+        audited = connection.execute("SELECT verb FROM access_auditrecord").fetchall()
+    assert {("database.backup",), ("database.restore",)} <= set(audited)

@@ -1,0 +1,33 @@
+import json
+import secrets
+
+import pytest
+
+
+@pytest.fixture
+def homeless(make_stack):
+    """Commands that have no database and nowhere to write."""
+    stack = make_stack({"HOME": "/dev/null", "XDG_DATA_HOME": ""}, start=False)
+    del stack.env["TRIAGE_DATA_DIR"]
+    return stack
+
+
+def test_help_needs_no_home(homeless):
+    assert "restore" in homeless.run("--help").stdout
+
+
+def test_classify_needs_no_home(homeless):
+    answer = homeless.run("classify", input='{"type": "java.lang.NullPointerException"}\n').stdout
+    assert json.loads(answer)["class"] == "programmer"
+
+
+def test_a_command_with_no_database_says_how_to_find_one(make_stack):
+    failed = make_stack(start=False).run("token", "ci", check=False)
+    assert (failed.returncode, failed.stdout) == (1, "")
+    assert failed.stderr.startswith("triage: The database is not available. Start `triage up`")
+
+
+def test_the_deployment_checks_are_clean_behind_https(make_stack):
+    production = {"TRIAGE_BASE_URL": "https://triage.example.com", "TRIAGE_SECRET_KEY": secrets.token_hex(32)}
+    checked = make_stack(production, start=False).run("check", "--deploy", "--fail-level", "WARNING")
+    assert "no issues" in checked.stdout
