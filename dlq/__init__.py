@@ -1,0 +1,1 @@
+"""Dead letters: sources, entries and actions."""

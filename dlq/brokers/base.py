@@ -1,0 +1,160 @@
+"""The interface that every broker adapter implements. Callers ask what a broker can do, never which it is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+
+from dlq.message import Message, Reading
+
+CONNECT_SECONDS = 5
+# One call of `Sender.send` ends within this time, so that an action's lease outlasts it.
+SEND_SECONDS = 15
+# A fetch stops growing at this size, which keeps a collector's memory flat.
+BATCH_BYTES = 32 * 2**20
+
+
+class BrokerError(Exception):
+    """A broker cannot do what was asked. The text is for a person, and holds no credential."""
+
+    def __init__(self, problem: str, field: str = "url") -> None:
+        super().__init__(problem)
+        self.field = field  # the setting to correct: "url", "queue" or an option's name
+
+
+class Option(Struct, frozen=True):
+    """A setting of one kind of broker, from which the connect form is drawn."""
+
+    name: str
+    label: str
+    help: str = ""
+    choices: tuple[str, ...] = ()  # the first is the default
+    multiline: bool = False
+    secret: bool = False  # never shown again once saved
+
+
+class Delivery(Struct, gc=False):
+    message: Message
+    identity: str | None = None  # the broker's own identity for this delivery, if it has one
+    redelivered: bool = False
+    arrived_at: datetime | None = None  # when it reached the dead-letter queue, if the broker says
+    receipt: Any = None  # whatever `Receiver.acknowledge` needs
+
+
+class Outgoing(Struct, gc=False):
+    """One attempt. The message has lost its bookkeeping headers; the adapter adds the attempt header."""
+
+    attempt: str
+    message: Message
+    destination: str
+    reading: Reading  # its partition and exchange hold only if `destination` is its origin
+
+
+class Result(Struct, frozen=True, gc=False):
+    outcome: Literal["sent", "refused", "unknown"]
+    reason: str = ""
+    position: str = ""  # the position or id that the broker gave this send
+    # A refusal that no consumer saw and that says nothing about other messages: no such queue, too large.
+    harmless: bool = False
+
+
+class Destination(Struct, frozen=True):
+    """What a preview can learn about a destination without sending."""
+
+    problem: str = ""  # why nothing can be sent there
+    consumers: int | None = None
+    warnings: tuple[str, ...] = ()
+    watch_seconds: float = 0  # the least time that a failing message needs to come back
+
+
+class Receiver(ABC):
+    """An open subscription to a dead-letter queue, used by one thread."""
+
+    @abstractmethod
+    def fetch(self, limit: int, seconds: float) -> list[Delivery]:
+        """Wait up to `seconds` for a first delivery, then take what follows without a pause."""
+
+    @abstractmethod
+    def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
+        """Release the whole of the last fetch. Called only after PostgreSQL has committed it."""
+
+    @abstractmethod
+    def hold(self, seconds: float) -> None:
+        """Keep the connection and the unacknowledged deliveries alive for a while, fetching nothing."""
+
+    @abstractmethod
+    def backlog(self) -> int:
+        """How many messages have not been returned by `fetch` yet."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Never raises."""
+
+
+class Sender(ABC):
+    """An open connection for requeueing, used by one thread at a time."""
+
+    def mark(self, batch: Sequence[Outgoing]) -> str:
+        """A note, stored before the batch is sent, from which `Broker.find` can look for it."""
+        return ""
+
+    @abstractmethod
+    def send(self, batch: Sequence[Outgoing]) -> list[Result]:
+        """One result per message, in order. No two messages of a batch share a key.
+
+        It never raises `BrokerError` and never sends twice: what may have left is `unknown`, and what
+        certainly did not is `refused`. After an `unknown` result the caller opens a new sender.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Never raises."""
+
+
+class Broker(ABC):
+    """Making one does no I/O, but refuses a malformed URL or option. Methods raise only `BrokerError`."""
+
+    label: ClassVar[str]
+    example_url: ClassVar[str]
+    queue_label: ClassVar[str] = "Dead-letter queue"
+    collecting_note: ClassVar[str]  # what collecting changes at the broker, for the connect form
+    known_options: ClassVar[tuple[Option, ...]] = ()
+    pushed: ClassVar[bool] = False  # entries arrive over our API, and requeues go to the source's URL
+    # The most attempts in flight at once, and so the most that one crash can leave unknown.
+    batch_size: ClassVar[int] = 250
+
+    def __init__(self, url: str, queue: str, options: Mapping[str, str]) -> None:
+        self.url = url
+        self.queue = queue
+        self.options = options
+
+    @abstractmethod
+    def check(self) -> None:
+        """Connect and look at the queue, without taking or creating anything."""
+
+    def receiver(self) -> Receiver:
+        raise BrokerError("Entries of this source are pushed to it; there is nothing to collect.")
+
+    @abstractmethod
+    def sender(self) -> Sender: ...
+
+    def discover(self) -> list[str]:
+        """Names of the likely dead-letter queues, where the broker can be asked."""
+        return []
+
+    def inspect(self, destination: str) -> Destination:
+        return Destination()
+
+    def consumed(self, destination: str, positions: Sequence[str], consumers: Sequence[str]) -> bool | None:
+        """Whether the named consumers (any, if none is named) have taken these sends. None: cannot tell."""
+        return None
+
+    def find(self, mark: str, attempts: Sequence[str]) -> dict[str, str]:
+        """The positions of those attempts that reached the broker. Absence proves nothing."""
+        return {}
+
+    def deduplicates(self, destination: str, idempotent: bool) -> float:
+        """For how many seconds the receiver ignores a second send of one attempt."""
+        return 0

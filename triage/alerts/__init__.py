@@ -1,0 +1,1 @@
+"""Rules, alerts, silences and the notification outbox."""

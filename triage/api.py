@@ -1,0 +1,48 @@
+"""The HTTP API. Each app brings a router, named in the `API_ROUTERS` setting."""
+
+from django.conf import settings
+from django.core.exceptions import RequestDataTooBig
+from django.http import Http404, HttpRequest, HttpResponse
+from ninja import NinjaAPI
+from ninja.errors import AuthenticationError, HttpError, ValidationError
+
+from triage.access.bearer import ADMIN
+from triage.access.roles import Role, requires
+from triage.problems import Problem, respond
+
+api = NinjaAPI(
+    title="DLQ Triage",
+    version="1",
+    urls_namespace="api",
+    auth=ADMIN,  # a call that forgets to name its role is closed, not open
+    docs_decorator=requires(Role.VIEWER),
+)
+
+
+@api.exception_handler(ValidationError)
+def _invalid(request: HttpRequest, error: ValidationError) -> HttpResponse:
+    first = error.errors[0]
+    # A location is the part of the request, then for a body the view's argument, then the field.
+    location = first["loc"][2 if first["loc"][0] == "body" else 1 :]
+    field = ".".join(str(part) for part in location) or "body"
+    return respond(request, Problem(f"{field}: {first['msg']}", field=field))
+
+
+@api.exception_handler(AuthenticationError)
+def _anonymous(request: HttpRequest, error: AuthenticationError) -> HttpResponse:
+    detail = "Send a valid token, as `Authorization: Bearer TOKEN`."
+    return respond(request, Problem(detail, code="unauthenticated", status=401))
+
+
+@api.exception_handler(HttpError)
+def _malformed(request: HttpRequest, error: HttpError) -> HttpResponse:
+    if isinstance(error.__cause__, RequestDataTooBig):
+        return respond(request, error.__cause__)
+    return respond(request, Problem(error.message, code="malformed", status=error.status_code))
+
+
+api.exception_handler(Http404)(respond)
+api.exception_handler(Exception)(respond)
+
+for router in settings.API_ROUTERS:
+    api.add_router("", router)

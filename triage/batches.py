@@ -1,0 +1,44 @@
+"""A request that holds one JSON object, an array of them, or one a line."""
+
+import codecs
+from typing import TypeVar
+
+import msgspec
+from django.http import HttpRequest
+
+from triage.problems import Problem
+
+T = TypeVar("T")
+
+MOST_ITEMS = 50_000
+_LINES = ("application/x-ndjson", "application/jsonl", "application/x-jsonlines")
+_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+def decode(request: HttpRequest, decoder: msgspec.json.Decoder[T]) -> list[T]:
+    """Every item, or a problem that gives the position of the first bad one, counted from 0."""
+    parts = _split(request.body.removeprefix(codecs.BOM_UTF8), request.content_type)
+    if len(parts) > MOST_ITEMS:
+        raise Problem(f"A request may hold at most {MOST_ITEMS:,} items.", code="too_large", status=413)
+    items: list[T] = []
+    try:
+        for part in parts:
+            items.append(decoder.decode(part))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise bad_item(len(items), str(error)) from None
+    return items
+
+
+def bad_item(position: int, detail: str, *, code: str = "invalid", status: int = 422) -> Problem:
+    return Problem(f"Item {position}: {detail}", code=code, status=status, position=position)
+
+
+def _split(body: bytes, content_type: str | None) -> list[bytes] | list[msgspec.Raw]:
+    if content_type in _LINES:
+        return [line for line in body.split(b"\n") if line and not line.isspace()]
+    if not body.lstrip().startswith(b"["):
+        return [body]
+    try:
+        return _split_array(body)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise Problem(f"The body is not a JSON array: {error}") from None

@@ -1,0 +1,10 @@
+from triage.models import Heartbeat
+from triage.scheduling import every
+from triage.tasks import beat
+from triage.waking import wake
+
+
+@every(5)
+def heartbeats() -> None:
+    Heartbeat.beat("scheduler")
+    wake(beat)

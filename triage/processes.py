@@ -1,0 +1,34 @@
+"""What the long-running roles share."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import structlog
+from django.db import connection
+
+from triage.problems import DATABASE_DOWN
+
+log = structlog.get_logger()
+
+
+def stop_on_signals() -> threading.Event:
+    """An event that SIGINT and SIGTERM set, so that the work in hand is finished first."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    return stop
+
+
+@contextmanager
+def surviving(work: str) -> Iterator[None]:
+    """The boundary of one round of a loop: log what fails, and let the next round start afresh."""
+    try:
+        yield
+    except DATABASE_DOWN as error:
+        log.warning("database unavailable", work=work, error=type(error.__cause__ or error).__name__)
+        connection.close()
+    except Exception:
+        log.exception("work failed", work=work)
+        connection.close()

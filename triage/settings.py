@@ -1,0 +1,133 @@
+"""Django settings. What a deployment may change comes from the environment: see docs/configuration.md."""
+
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import environ
+
+from triage import logs
+from triage.access.settings import *  # noqa: F403
+from triage.stack import locate
+
+env = environ.Env()
+
+SECRET_KEY = locate.secret_key()
+BASE_URL = locate.base_url().rstrip("/")
+REDIS_URL = locate.redis_url()
+DEBUG = False
+
+_base = urlsplit(BASE_URL)
+ALLOWED_HOSTS = [_base.hostname, "localhost", "127.0.0.1", "[::1]", *env.list("TRIAGE_ALLOWED_HOSTS", default=[])]
+CSRF_TRUSTED_ORIGINS = [f"{_base.scheme}://{_base.netloc}"]
+if _base.scheme == "https":
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_REDIRECT_EXEMPT = ["^healthz$", "^readyz$"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.postgres",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django_htmx",
+    "django_tables2",
+    "ninja",
+    "runbooks",
+    "triage",
+    "triage.access",
+    "triage.alerts",
+    "triage.budgets",
+    "triage.errors",
+    "triage.stack",
+    "dlq",
+    "dlq.search",
+]
+
+MIDDLEWARE = [
+    "triage.middleware.Boundary",
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "csp.middleware.CSPMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+]
+
+ROOT_URLCONF = "triage.urls"
+WSGI_APPLICATION = "triage.wsgi.application"
+API_ROUTERS = [
+    "dlq.api.sources.router",
+    "dlq.files.api.router",
+    "dlq.api.entries.router",
+    "dlq.api.actions.router",
+    "triage.errors.api.router",
+    "triage.alerts.api.router",
+    "triage.budgets.api.router",
+]
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        # The wheel carries this folder inside the `triage` app, where APP_DIRS finds it.
+        "DIRS": [Path(__file__).resolve().parent.parent / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+        },
+    }
+]
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True
+
+STATEMENT_SECONDS = 60
+DATABASES = {"default": env.db_url_config(locate.database_url())}
+DATABASES["default"].update(CONN_MAX_AGE=None, CONN_HEALTH_CHECKS=True, DISABLE_SERVER_SIDE_CURSORS=True)
+DATABASES["default"]["OPTIONS"] = {
+    "connect_timeout": 5,
+    "tcp_user_timeout": 30_000,
+    # An answer must mean that it is on disk. Our queries are short and go by index, so they are not compiled.
+    "options": f"-c statement_timeout={STATEMENT_SECONDS}s -c synchronous_commit=on -c jit=off"
+    " -c random_page_cost=1.1",
+    **DATABASES["default"].get("OPTIONS", {}),
+}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+CELERY_BROKER_URL = locate.celery_url()
+CELERY_TASK_DEFAULT_QUEUE = "dlq-triage"
+CELERY_TASK_IGNORE_RESULT = True
+# A lost wake-up is covered by the sweep, so nobody waits for a Redis that is down.
+CELERY_TASK_PUBLISH_RETRY = False
+CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 5, "max_retries": 0}
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+CELERY_WORKER_PREFETCH_MULTIPLIER = 1
+
+MAX_MESSAGE_BYTES = 32 * 2**20
+DATA_UPLOAD_MAX_MEMORY_SIZE = 64 * 2**20
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 2_000
+
+# How long a worker may be silent before another takes over its action. It must outlast one send.
+LEASE_SECONDS = env.float("TRIAGE_LEASE_SECONDS", default=25)
+# How long past its watch time a wave may wait for its consumer and its collector before it halts.
+WATCH_PATIENCE_SECONDS = env.float("TRIAGE_WATCH_PATIENCE_SECONDS", default=300)
+
+USE_I18N = False
+USE_TZ = True
+TIME_ZONE = "UTC"
+
+LOGGING = logs.configure(env.str("TRIAGE_LOG_LEVEL", default="INFO"))

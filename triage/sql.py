@@ -1,0 +1,78 @@
+"""Small helpers for the SQL that the ORM cannot say, or cannot say fast enough."""
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import psycopg
+from django.db import connection
+from django.db.models import Model
+
+Params = Sequence[Any] | Mapping[str, Any]
+
+
+def rows(query: str, params: Params = ()) -> list[Any]:
+    with connection.cursor() as cursor:
+        cursor.execute(query, params)
+        return list(cursor.fetchall())
+
+
+def run(query: str, params: Params = ()) -> int:
+    """Run a statement, and say how many rows it touched."""
+    with connection.cursor() as cursor:
+        cursor.execute(query, params)
+        return int(cursor.rowcount)
+
+
+def binary_rows(query: str, params: Params = ()) -> list[Any]:
+    """Like `rows`, in PostgreSQL's binary format: bytes are not spelt out in hex on the way."""
+    connection.ensure_connection()
+    with connection.wrap_database_errors, psycopg.Cursor(connection.connection) as cursor:
+        return cursor.execute(query, params, binary=True, prepare=False).fetchall()
+
+
+def id_array(ids: Iterable[int]) -> str:
+    """A `bigint[]` literal; the driver takes ten times as long to adapt a list."""
+    return "{" + ",".join(map(str, ids)) + "}"
+
+
+def copy(model: type[Model], columns: Mapping[str, str], values: Iterable[Sequence[Any]]) -> None:
+    """Insert rows with binary `COPY`. `columns` maps each name to its PostgreSQL type."""
+    statement = f"COPY {model._meta.db_table} ({', '.join(columns)}) FROM STDIN (FORMAT binary)"
+    with connection.cursor() as cursor, connection.wrap_database_errors, cursor.copy(statement) as stream:
+        stream.set_types(list(columns.values()))
+        for row in values:
+            stream.write_row(row)
+
+
+def lock(name: str) -> None:
+    """Wait for a named lock, and hold it until the transaction ends."""
+    run("SELECT pg_advisory_xact_lock(%s)", [lock_id(name)])
+
+
+def lock_id(name: str) -> int:
+    return zlib.crc32(name.encode())
+
+
+def fold(model: type[Model], keys: Sequence[str]) -> None:
+    """Merge a counter table's rows into one per key.
+
+    Writers only append rows, marked `fresh`, so they never wait for each other; readers add up `count`.
+    """
+    table, columns = model._meta.db_table, ", ".join(keys)
+    run(
+        f"""
+        WITH gone AS (
+            DELETE FROM {table} WHERE ({columns}) IN (SELECT {columns} FROM {table} WHERE fresh)
+            RETURNING {columns}, count
+        )
+        INSERT INTO {table} ({columns}, count, fresh)
+        SELECT {columns}, sum(count), false FROM gone GROUP BY {columns} HAVING sum(count) <> 0
+        """
+    )
+
+
+def storable(text: str, limit: int) -> str:
+    """Text as PostgreSQL takes it: cut to a length, without NUL or lone surrogates."""
+    text = text[:limit].replace("\0", "\ufffd")
+    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,0 +1,31 @@
+import sys
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.urls import include, path
+
+from triage.api import api
+from triage.problems import respond
+
+urlpatterns = [
+    path("api/v1/", api.urls),
+    path("", include("triage.errors.urls")),
+    path("", include("triage.stack.urls")),
+    path("", include("triage.access.urls")),
+    path("", include("triage.alerts.urls")),
+    path("", include("triage.budgets.urls")),
+    path("", include("dlq.files.urls")),
+    path("", include("dlq.pages.urls")),
+    path("runbooks/", include("runbooks.urls")),
+]
+
+
+def handler404(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return respond(request, Http404())
+
+
+def handler500(request: HttpRequest) -> HttpResponse:
+    error = sys.exception()
+    return respond(request, error if isinstance(error, Exception) else RuntimeError())
+
+
+handler400 = handler403 = respond
