@@ -1,0 +1,105 @@
+"""What the adapters that open their own sockets share: addresses, TLS, and plain words for failures."""
+
+import base64
+import re
+import socket
+import ssl
+import tempfile
+from collections.abc import Iterable, Mapping
+from urllib.parse import SplitResult, urlsplit
+
+from dlq.brokers.base import BrokerError, Option
+
+DEAD_LETTER_NAME = re.compile(
+    r"dl[qx]|dead|poison|parking|(^|[._:-])(dlt|errors?|failed|failures?|skipped)$", re.IGNORECASE
+)
+TLS_OPTIONS = (
+    Option(
+        "ca_certificate", "CA certificate", "PEM text, if a private CA signed the server's.", multiline=True
+    ),
+    Option(
+        "client_certificate", "Client certificate", "PEM text, if the server asks for one.", multiline=True
+    ),
+    Option("client_key", "Client key", "PEM text, without a passphrase.", multiline=True, secret=True),
+)
+
+
+def parse(url: str, example: str, needs_host: bool = True) -> SplitResult:
+    problem = f"The URL should look like {example}. Percent-encode any / ? # or @ in a password."
+    try:
+        parts = urlsplit(url)
+        (parts.hostname or "").encode("idna")
+        malformed = parts.port == 0 or (needs_host and not parts.hostname)
+    except ValueError:
+        # The cause quotes the URL, which may hold a password.
+        raise BrokerError(problem) from None
+    # An unescaped / ? or # in a password ends the host early, and would show the password as a path.
+    cut_short = "@" in parts.path + parts.query + parts.fragment and parts.scheme not in ("http", "https")
+    if malformed or (cut_short and parts.netloc) or " " in parts.netloc or not url.isprintable():
+        raise BrokerError(problem)
+    return parts
+
+
+def basic_login(user: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+def check_choices(known: Iterable[Option], options: Mapping[str, str]) -> None:
+    for option in known:
+        if option.choices and options.get(option.name) not in (None, "", *option.choices):
+            raise BrokerError(f"{option.label} must be one of: {', '.join(option.choices)}.", option.name)
+
+
+def tls_context(options: Mapping[str, str]) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cadata=options.get("ca_certificate") or None)
+    except (ssl.SSLError, ValueError, TypeError) as error:
+        raise BrokerError("The CA certificate is not a certificate in PEM form.", "ca_certificate") from error
+    certificate, key = options.get("client_certificate", ""), options.get("client_key", "")
+    if certificate or key:
+        _identify(context, f"{certificate}\n{key}")
+    return context
+
+
+def tls_for(parts: SplitResult, options: Mapping[str, str]) -> ssl.SSLContext | None:
+    """None for a plain scheme, where a certificate would give a false sense of safety."""
+    if parts.scheme in ("amqps", "rediss", "https"):
+        return tls_context(options)
+    if any(options.get(option.name) for option in TLS_OPTIONS):
+        raise BrokerError(f"Certificates are used only with TLS: start the URL with {parts.scheme}s://.")
+    return None
+
+
+def _identify(context: ssl.SSLContext, pem: str) -> None:
+    # The standard library reads keys only from files. This one is private and gone on return.
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        file.write(pem)
+        file.flush()
+        try:
+            context.load_cert_chain(file.name, password="")
+        except ssl.SSLError as error:
+            problem = (
+                "The client certificate and key must be a matching pair in PEM form, with no passphrase."
+            )
+            raise BrokerError(problem, "client_key") from error
+
+
+def unreachable(error: BaseException, place: str) -> BrokerError:
+    """Why a connection to `place` could not be made."""
+    match error:
+        case ssl.SSLCertVerificationError():
+            problem = f"The certificate of {place} is not trusted: {error.verify_message.rstrip('.')}."
+            return BrokerError(problem, "ca_certificate")
+        case ssl.SSLError() if any(word in str(error) for word in ("CERTIFICATE", "UNKNOWN_CA")):
+            return BrokerError(f"{place} wants a client certificate that it trusts.", "client_certificate")
+        case ssl.SSLError():
+            return BrokerError(f"TLS with {place} failed. Check that this port speaks TLS.")
+        case socket.gaierror():
+            return BrokerError(f"The host name of {place} cannot be found.")
+        case ConnectionRefusedError() | FileNotFoundError():
+            return BrokerError(
+                f"Nothing is listening at {place}. Check the host and port, and that it is up."
+            )
+        case TimeoutError():
+            return BrokerError(f"{place} did not answer in time. Check the host, the port and any firewall.")
+    return BrokerError(f"The connection to {place} failed: {getattr(error, 'strerror', None) or error}")

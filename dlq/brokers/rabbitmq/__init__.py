@@ -1,0 +1,60 @@
+"""RabbitMQ, over AMQP 0-9-1."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+
+from dlq.brokers import network
+from dlq.brokers.base import Broker, Destination, Option, Receiver, Sender
+from dlq.brokers.rabbitmq import routes
+from dlq.brokers.rabbitmq.endpoint import EXAMPLE_URL, Endpoint, Missing, look
+from dlq.brokers.rabbitmq.management import MANAGEMENT_URL, Management
+from dlq.brokers.rabbitmq.receiver import QueueReceiver
+from dlq.brokers.rabbitmq.sender import QueueSender
+
+KEY_HEADER = Option(
+    "key_header", "Key header", "Entries that share this header's value are requeued in order."
+)
+
+
+class RabbitMQ(Broker):
+    label = "RabbitMQ"
+    example_url = EXAMPLE_URL
+    collecting_note = (
+        "Collecting removes the messages from the queue. An alarm on its depth goes quiet, "
+        "and this database then holds the only copy."
+    )
+    known_options = (routes.ROUTE, KEY_HEADER, MANAGEMENT_URL, *network.TLS_OPTIONS)
+
+    def __init__(self, url: str, queue: str, options: Mapping[str, str]) -> None:
+        super().__init__(url, queue, options)
+        network.check_choices(self.known_options, options)
+        self._endpoint = Endpoint(url, options)
+        self._route = options.get(routes.ROUTE.name) or routes.OWN
+        self._management = Management(self._endpoint, options) if options.get(MANAGEMENT_URL.name) else None
+
+    def check(self) -> None:
+        with closing(self._endpoint.open()) as wire:
+            look(wire, self.queue)
+
+    def receiver(self) -> Receiver:
+        return QueueReceiver(self._endpoint, self.queue, self.options.get(KEY_HEADER.name, ""))
+
+    def sender(self) -> Sender:
+        return QueueSender(self._endpoint, self._route)
+
+    def discover(self) -> list[str]:
+        return self._management.dead_letter_queues() if self._management else []
+
+    def inspect(self, destination: str) -> Destination:
+        with closing(self._endpoint.open()) as wire:
+            try:
+                consumers = look(wire, destination).consumer_count
+            except Missing as error:
+                return Destination(problem=str(error))
+        warning = routes.WARNINGS.get(self._route)
+        return Destination(consumers=consumers, warnings=(warning,) if warning else ())
+
+    def consumed(self, destination: str, positions: Sequence[str], consumers: Sequence[str]) -> bool | None:
+        """Messages have no position here, so ours are known to be taken only when none is left."""
+        with closing(self._endpoint.open()) as wire:
+            return not look(wire, destination).message_count

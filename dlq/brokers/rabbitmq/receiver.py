@@ -1,0 +1,144 @@
+"""Collecting from a queue. Nothing is ever rejected: twenty redeliveries empty a quorum queue."""
+
+import time
+from collections.abc import Sequence
+from itertools import count
+
+from pika import spec
+
+from dlq.brokers.base import BATCH_BYTES, CONNECT_SECONDS, BrokerError, Delivery, Receiver
+from dlq.brokers.rabbitmq import properties
+from dlq.brokers.rabbitmq.endpoint import Endpoint, look, permitted
+from dlq.brokers.rabbitmq.wire import Closed
+from dlq.message import Message
+
+# AMQP limits what is in flight by count only, so the count follows the sizes that are seen.
+FIRST_PREFETCH = 16
+MAX_PREFETCH = 4000
+# A longer silence ends a batch.
+PAUSE_SECONDS = 0.01
+FILL_SECONDS = 0.25
+
+
+class QueueReceiver(Receiver):
+    def __init__(self, endpoint: Endpoint, queue: str, key_header: str) -> None:
+        self._queue = queue
+        self._key_header = key_header
+        self._tags = (f"dlq-triage-{number}" for number in count())
+        self._tag = next(self._tags)
+        self._prefetch = FIRST_PREFETCH
+        self._ready = 0
+        self._lost: BrokerError | None = None
+        self._wire = endpoint.open()
+        try:
+            look(self._wire, queue)
+            self._wire.call(spec.Basic.Qos(prefetch_count=self._prefetch))
+            self._wire.call(spec.Basic.Consume(queue=queue, consumer_tag=self._tag))
+        except BrokerError as error:
+            self.close()
+            raise permitted(error) if isinstance(error, Closed) else error from None
+
+    def fetch(self, limit: int, seconds: float) -> list[Delivery]:
+        self._require_connection()
+        wire = self._wire
+        give_up = time.monotonic() + seconds
+        while not wire.contents:
+            if not wire.pump(give_up - time.monotonic()) and time.monotonic() >= give_up:
+                return []
+            if time.monotonic() >= give_up + CONNECT_SECONDS:
+                return []
+        give_up = time.monotonic() + FILL_SECONDS
+        while len(wire.contents) < limit and not self._full() and time.monotonic() < give_up:
+            if not wire.pump(PAUSE_SECONDS):
+                break
+        return self._take(limit)
+
+    def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
+        self._require_connection()
+        if deliveries:
+            self._wire.send(spec.Basic.Ack(deliveries[-1].receipt, multiple=True))
+
+    def hold(self, seconds: float) -> None:
+        """A lost connection is reported only by the next call, so that an outage costs one redelivery."""
+        until = time.monotonic() + seconds
+        while (left := until - time.monotonic()) > 0:
+            try:
+                if self._lost:
+                    time.sleep(left)
+                elif self._wire.content_bytes > 3 * BATCH_BYTES:
+                    self._wire.beat()
+                    time.sleep(min(left, 0.25))
+                else:
+                    # The broker drops a client that leaves prefetched messages unread for long.
+                    self._wire.pump(left)
+            except BrokerError as error:
+                self._lost = error
+                self._wire.drop()
+
+    def backlog(self) -> int:
+        self._require_connection()
+        self._count()
+        if not self._ready and not self._wire.contents:
+            # The first answer can overtake deliveries that have left the queue; the second cannot.
+            self._count()
+        return self._ready + len(self._wire.contents)
+
+    def close(self) -> None:
+        self._wire.close()
+
+    def _require_connection(self) -> None:
+        if self._lost:
+            raise self._lost
+
+    def _full(self) -> bool:
+        return self._wire.content_bytes >= BATCH_BYTES
+
+    def _count(self) -> None:
+        """The answer waits behind prefetched messages; with memory full, the last count stands."""
+        wire = self._wire
+        wire.methods.clear()
+        wire.send(spec.Queue.Declare(queue=self._queue, passive=True))
+        while not self._full():
+            while wire.methods:
+                if isinstance(answer := wire.methods.popleft(), spec.Queue.DeclareOk):
+                    self._ready = answer.message_count
+                    return
+            if not wire.pump(CONNECT_SECONDS):
+                raise BrokerError("RabbitMQ did not answer in time.")
+
+    def _take(self, limit: int) -> list[Delivery]:
+        wire = self._wire
+        deliveries: list[Delivery] = []
+        size = 0
+        while wire.contents and len(deliveries) < limit and size < BATCH_BYTES:
+            method, encoded, body = wire.contents.popleft()
+            size += len(body) + len(encoded)
+            deliveries.append(self._delivery(method, encoded, body))
+        wire.content_bytes -= size
+        # Two batches in flight: the broker sends the next while this one is stored.
+        self._resubscribe(2 * max(1, min(limit, BATCH_BYTES * len(deliveries) // size)))
+        return deliveries
+
+    def _resubscribe(self, prefetch: int) -> None:
+        """A new prefetch count holds only for a new consumer. Unacknowledged messages stay ours."""
+        prefetch = min(prefetch, MAX_PREFETCH)
+        if self._prefetch / 2 <= prefetch <= self._prefetch * 2:
+            return
+        self._wire.send(spec.Basic.Cancel(self._tag, nowait=True))
+        self._prefetch, self._tag = prefetch, next(self._tags)
+        self._wire.methods.clear()
+        self._wire.send(spec.Basic.Qos(prefetch_count=prefetch))
+        self._wire.send(spec.Basic.Consume(queue=self._queue, consumer_tag=self._tag, nowait=True))
+
+    def _delivery(self, method: bytes, encoded: bytes, body: bytes) -> Delivery:
+        # Basic.Deliver: method id, consumer tag, delivery tag, redelivered, exchange, routing key.
+        tag = 5 + method[4]
+        exchange = tag + 10
+        routing_key = exchange + method[exchange - 1] + 1
+        headers, found = properties.parse(encoded)
+        properties.put_text(found, "exchange", method[exchange : routing_key - 1])
+        properties.put_text(found, "routing_key", method[routing_key:])
+        message = Message(body, None, headers, found)
+        if self._key_header and (key := message.header(self._key_header)):
+            message.key = key.value
+        return Delivery(message, None, bool(method[tag + 8]), None, int.from_bytes(method[tag : tag + 8]))

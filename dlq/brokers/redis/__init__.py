@@ -1,0 +1,162 @@
+"""Redis: a dead-letter stream, or the list that `dlq.capture` fills for Celery. The key's type says which."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+
+import msgspec
+
+from dlq.brokers import network
+from dlq.brokers.base import (
+    CONNECT_SECONDS,
+    SEND_SECONDS,
+    Broker,
+    BrokerError,
+    Destination,
+    Outgoing,
+    Receiver,
+    Result,
+    Sender,
+)
+from dlq.brokers.redis import streams, tasks
+from dlq.brokers.redis.link import EXAMPLE_URL, Command, Endpoint, Link, Rejected
+
+FAN_OUT = "Every consumer group of this stream will see the entries again: {}."
+
+
+def _missing(name: str) -> str:
+    return f"Redis has no stream or Celery queue “{name}” in this database."
+
+
+class Redis(Broker):
+    label = "Redis"
+    example_url = EXAMPLE_URL
+    queue_label = "Dead-letter stream or Celery queue"
+    collecting_note = (
+        "A stream gains the consumer group dlq-triage and keeps its entries. From a Celery queue, "
+        "collecting removes the tasks, and this database then holds the only copy."
+    )
+    known_options = (*streams.OPTIONS, *network.TLS_OPTIONS)
+
+    def __init__(self, url: str, queue: str, options: Mapping[str, str]) -> None:
+        super().__init__(url, queue, options)
+        network.check_choices(self.known_options, options)
+        self._endpoint = Endpoint(url, options)
+
+    def check(self) -> None:
+        with closing(self._endpoint.open()) as link:
+            self._is_stream(link)
+
+    def receiver(self) -> Receiver:
+        link = self._endpoint.open()
+        try:
+            if self._is_stream(link):
+                return streams.StreamReceiver(link, self.queue, self.options)
+            return tasks.TaskReceiver(link, self.queue)
+        except BrokerError:
+            link.close()
+            raise
+
+    def sender(self) -> Sender:
+        return RedisSender(self._endpoint.open(), streams.Fields(self.options))
+
+    def discover(self) -> list[str]:
+        with closing(self._endpoint.open()) as link:
+            names = {*link.scan("TYPE", "stream"), *tasks.queues(link)}
+        return sorted(filter(network.DEAD_LETTER_NAME.search, names))
+
+    def inspect(self, destination: str) -> Destination:
+        with closing(self._endpoint.open()) as link:
+            if link.kind(destination) != "stream":
+                return Destination(problem="" if tasks.is_queue(link, destination) else _missing(destination))
+            groups = streams.groups(link, destination)
+        names = ", ".join(group[b"name"].decode(errors="replace") for group in groups)
+        return Destination(
+            # Plain XREAD leaves no trace, so a stream without groups may still be read.
+            consumers=sum(group[b"consumers"] for group in groups) if groups else None,
+            warnings=(FAN_OUT.format(names),) if len(groups) > 1 else (),
+        )
+
+    def consumed(self, destination: str, positions: Sequence[str], consumers: Sequence[str]) -> bool | None:
+        with closing(self._endpoint.open()) as link:
+            if link.kind(destination) == "stream":
+                return streams.consumed(link, destination, list(filter(None, positions)), consumers)
+            return not link.call("EXISTS", *(destination + suffix for suffix in tasks.PRIORITY_SUFFIXES))
+
+    def find(self, mark: str, attempts: Sequence[str]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        deadline = time.monotonic() + SEND_SECONDS
+        with closing(self._endpoint.open()) as link:
+            for stream, after in msgspec.json.decode(mark or "{}", type=dict[str, str]).items():
+                found |= streams.find(link, stream, after, attempts, deadline)
+        return found
+
+    def _is_stream(self, link: Link) -> bool:
+        kind = link.kind(self.queue)
+        if kind not in ("stream", "list", "none"):
+            raise BrokerError(f"“{self.queue}” is a {kind}, not a stream or a Celery queue.", "queue")
+        if kind != "stream" and not tasks.is_queue(link, self.queue):
+            advice = "A stream exists once it has an entry or a group; a Celery queue, once a worker has run."
+            raise BrokerError(f"{_missing(self.queue)} {advice}", "queue")
+        return kind == "stream"
+
+
+class RedisSender(Sender):
+    def __init__(self, link: Link, fields: streams.Fields) -> None:
+        self._link = link
+        self._fields = fields
+
+    def mark(self, batch: Sequence[Outgoing]) -> str:
+        try:
+            names = [name for name in {each.destination for each in batch} if self._kind(name) == "stream"]
+            return msgspec.json.encode(
+                {name: streams.last_position(self._link, name) for name in names}
+            ).decode()
+        except BrokerError:
+            # Without a mark, an unknown outcome waits for a person.
+            return ""
+
+    def send(self, batch: Sequence[Outgoing]) -> list[Result]:
+        deadline = time.monotonic() + SEND_SECONDS - CONNECT_SECONDS
+        try:
+            kinds = {name: self._kind(name) for name in {each.destination for each in batch}}
+        except BrokerError as error:
+            return [Result("refused", f"Not sent. {error}")] * len(batch)
+        planned = [self._plan(outgoing, kinds[outgoing.destination]) for outgoing in batch]
+        outcomes = iter(self._run([each for each in planned if not isinstance(each, Result)], deadline))
+        return [each if isinstance(each, Result) else next(outcomes) for each in planned]
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _kind(self, name: str) -> str:
+        """Asking also finds out a connection that died while idle, before anything is sent on it."""
+        try:
+            kind = self._link.kind(name)
+        except BrokerError:
+            kind = self._link.kind(name)
+        return "list" if kind == "none" and tasks.is_queue(self._link, name) else kind
+
+    def _plan(self, outgoing: Outgoing, kind: str) -> Command | Result:
+        if kind == "stream":
+            return self._fields.command(outgoing)
+        if kind != "list":
+            return Result("refused", _missing(outgoing.destination), harmless=True)
+        try:
+            return tasks.command(outgoing)
+        except (ValueError, RecursionError) as error:
+            return Result("refused", str(error), harmless=True)
+
+    def _run(self, commands: list[Command], deadline: float) -> list[Result]:
+        results = []
+        try:
+            for command, answer in zip(commands, self._link.pipeline(commands, deadline), strict=True):
+                if isinstance(answer, Rejected):
+                    results.append(Result("refused", str(answer)))
+                elif answer is None:
+                    results.append(Result("refused", _missing(str(command[1])), harmless=True))
+                else:
+                    results.append(Result("sent", position=answer.decode() if command[0] == b"XADD" else ""))
+        except BrokerError as error:
+            results += [Result("unknown", str(error))] * (len(commands) - len(results))
+        return results

@@ -1,0 +1,135 @@
+"""One Redis connection, below redis-py's client: that retries commands, and reads fields into a dict."""
+
+import socket
+import ssl
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import parse_qs, unquote
+
+import redis
+
+from dlq.brokers import network
+from dlq.brokers.base import CONNECT_SECONDS, BrokerError
+
+EXAMPLE_URL = "redis://:password@redis:6379/0"
+Command = Sequence[str | bytes | int]
+
+
+class Rejected(BrokerError):
+    """Redis answered with an error, so the command changed nothing."""
+
+
+class _SecureConnection(redis.Connection):
+    """redis-py's own takes a client key only as a file."""
+
+    tls: ssl.SSLContext
+
+    def _connect(self) -> socket.socket:
+        plain = super()._connect()  # type: ignore[no-untyped-call]
+        return self.tls.wrap_socket(plain, server_hostname=self.host)
+
+
+class Endpoint:
+    def __init__(self, url: str, options: Mapping[str, str]) -> None:
+        parts = network.parse(url, EXAMPLE_URL, needs_host=False)
+        self._tls = network.tls_for(parts, options)
+        self._host, self._port = parts.hostname, parts.port or 6379
+        self._path = unquote(parts.path)
+        in_path = self._path[1:] if self._host else ""
+        database = parse_qs(parts.query).get("db", [in_path or "0"])[-1]
+        is_socket = len(self._path) > 1 and not self._tls
+        if not (database.isdecimal() and len(database) < 9 and (self._host or is_socket)):
+            raise BrokerError(f"The URL should look like {EXAMPLE_URL} or redis:///path/to/socket?db=0.")
+        self.place = f"{self._host}:{self._port}" if self._host else self._path
+        self._settings: dict[str, Any] = {
+            "db": int(database),
+            "username": unquote(parts.username or "") or None,
+            "password": unquote(parts.password or "") or None,
+            "socket_timeout": CONNECT_SECONDS,
+            "socket_connect_timeout": CONNECT_SECONDS,
+            "encoding_errors": "replace",
+            "protocol": 2,
+        }
+
+    def open(self) -> "Link":
+        if not self._host:
+            return Link(redis.UnixDomainSocketConnection(self._path, **self._settings), self.place)
+        if not self._tls:
+            return Link(redis.Connection(self._host, self._port, **self._settings), self.place)
+        secure = _SecureConnection(self._host, self._port, **self._settings)
+        secure.tls = self._tls
+        return Link(secure, self.place)
+
+
+class Link:
+    """Connects on first use, and again after a failure. It never repeats a command."""
+
+    def __init__(self, connection: Any, place: str) -> None:
+        self._connection = connection
+        self._place = place
+
+    def call(self, *command: str | bytes | int) -> Any:
+        with self._plain_words():
+            self._connection.send_command(*command)
+            return self._connection.read_response()
+
+    def pipeline(self, commands: Sequence[Command], deadline: float) -> Iterator[Any]:
+        """Each command's answer, or its `Rejected`, as it arrives."""
+        with self._plain_words():
+            self._connection.send_packed_command(self._connection.pack_commands(commands))
+            for _ in commands:
+                if time.monotonic() > deadline:
+                    raise redis.TimeoutError
+                try:
+                    yield self._connection.read_response()
+                except redis.ResponseError as error:
+                    yield _rejected(error)
+
+    def kind(self, key: str) -> str:
+        """The key's type: "stream", "list", "none" and so on."""
+        return str(self.call("TYPE", key).decode())
+
+    def scan(self, *filters: str) -> Iterator[str]:
+        """Key names, for as long as a person would wait."""
+        cursor, give_up = b"0", time.monotonic() + CONNECT_SECONDS / 2
+        while time.monotonic() < give_up:
+            cursor, keys = self.call("SCAN", cursor, "COUNT", 5000, *filters)
+            yield from (key.decode(errors="replace") for key in keys)
+            if cursor == b"0":
+                return
+
+    def close(self) -> None:
+        self._connection.disconnect()
+
+    @contextmanager
+    def _plain_words(self) -> Iterator[None]:
+        try:
+            yield
+        except redis.ResponseError as error:
+            raise _rejected(error) from error
+        except (redis.RedisError, OSError) as error:
+            self.close()
+            raise self._explain(error) from error
+
+    def _explain(self, error: Exception) -> BrokerError:
+        if isinstance(error, redis.AuthenticationError):
+            return BrokerError("Redis refused the user name or password, or wants one.")
+        if isinstance(error, redis.InvalidResponse):
+            return BrokerError(f"{self._place} does not answer as Redis does. Check the port.")
+        if isinstance(error, redis.TimeoutError):
+            return network.unreachable(TimeoutError(), self._place)
+        return network.unreachable(error.__context__ or error, self._place)
+
+
+def _rejected(error: redis.ResponseError) -> Rejected:
+    # The rest of this answer would quote the command's arguments, and so a payload.
+    words = str(error).partition(", with args")[0]
+    if isinstance(error, redis.exceptions.NoPermissionError):
+        return Rejected(f"A permission is missing: {words}")
+    return Rejected(f"Redis answered: {words}")
+
+
+def pairs(flat: Sequence[Any]) -> list[tuple[Any, Any]]:
+    return list(zip(flat[::2], flat[1::2], strict=True))

@@ -1,0 +1,212 @@
+"""Redis Streams: an entry is an ordered list of fields, of which one is the body and one the key."""
+
+import time
+import zlib
+from collections import deque
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import structlog
+
+from dlq.brokers.base import BATCH_BYTES, Delivery, Option, Outgoing, Receiver
+from dlq.brokers.redis.link import Command, Link, Rejected, pairs
+from dlq.conventions.values import text
+from dlq.message import ATTEMPT_HEADER, Header, Message
+
+log = structlog.get_logger()
+
+USUAL_BODIES = ("body", "payload", "data", "message", "value")
+OPTIONS = (
+    Option("body_field", "Body field", f"By default, the first that is there of {', '.join(USUAL_BODIES)}."),
+    Option("key_field", "Key field", "Entries that share its value are requeued in order. By default, key."),
+    Option("group", "Consumer group", "The group that reads a dead-letter stream. By default, dlq-triage."),
+    Option(
+        "collected",
+        "Collected stream entries",
+        "Whether an entry stays in the dead-letter stream once it is stored here.",
+        choices=("keep", "delete"),
+    ),
+)
+# Collectors share one name, so that restarts leave no dead consumers behind in the group.
+CONSUMER = "collector"
+RECLAIM_SECONDS = 30
+FIRST_PAGE, MAX_PAGE = 8, 250
+_LAST_MILLISECOND = 10**14
+
+
+class Fields:
+    """Between a stream entry and a message."""
+
+    def __init__(self, options: Mapping[str, str]) -> None:
+        chosen = options.get("body_field")
+        self._bodies = [name.encode() for name in ((chosen,) if chosen else USUAL_BODIES)]
+        self._key = (options.get("key_field") or "key").encode()
+
+    def message(self, flat: list[bytes]) -> Message:
+        names = flat[::2]
+        body = next((names.index(name) for name in self._bodies if name in names), None)
+        key = names.index(self._key) if self._key in names else None
+        return Message(
+            None if body is None else flat[2 * body + 1],
+            None if key is None else flat[2 * key + 1],
+            [_header(name, flat[2 * at + 1]) for at, name in enumerate(names) if at not in (body, key)],
+            {"_fields": names, "_body_at": body, "_key_at": key},
+        )
+
+    def command(self, outgoing: Outgoing) -> Command:
+        message = outgoing.message
+        parts = {message.properties.get("_body_at"): "body", message.properties.get("_key_at"): "key"}
+        unplaced = {"body": (self._bodies[0], message.body), "key": (self._key, message.key)}
+        headers = deque(_field(header) for header in message.headers if header.name != ATTEMPT_HEADER)
+        fields: list[tuple[bytes, bytes | None]] = []
+        # The original order, less the fields that have been stripped.
+        for at, name in enumerate(message.properties.get("_fields", ())):
+            if at in parts:
+                fields.append((name, unplaced.pop(parts[at])[1]))
+            elif headers and headers[0][0] == name:
+                fields.append(headers.popleft())
+        fields += [*unplaced.values(), *headers, (ATTEMPT_HEADER.encode(), outgoing.attempt.encode())]
+        flat = [part for name, value in fields if value is not None for part in (name, value)]
+        return (b"XADD", outgoing.destination, b"NOMKSTREAM", b"*", *flat)
+
+
+def _header(name: bytes, value: bytes) -> Header:
+    try:
+        return Header(name.decode(), value)
+    except UnicodeDecodeError:
+        return Header(name.decode(errors="replace"), value, raw_name=name)
+
+
+def _field(header: Header) -> tuple[bytes, bytes]:
+    is_typed = header.type.startswith(("amqp:", "json")) and header.type not in ("amqp:S", "amqp:x")
+    return header.raw_name or header.name.encode(), text(header).encode() if is_typed else header.value or b""
+
+
+class StreamReceiver(Receiver):
+    def __init__(self, link: Link, stream: str, options: Mapping[str, str]) -> None:
+        self._link = link
+        self._stream = stream
+        self._group = options.get("group") or "dlq-triage"
+        self._delete = options.get("collected") == "delete"
+        self._fields = Fields(options)
+        self._page = FIRST_PAGE
+        # The first sweep takes over all that is pending. If its collector lives, identity de-duplicates.
+        self._idle = 0
+        self._cursor = b"0-0"
+        self._sweep_at = 0.0
+        if not any(group[b"name"] == self._group.encode() for group in groups(link, stream)):
+            try:
+                link.call("XGROUP", "CREATE", stream, self._group, "0")
+            except Rejected as error:
+                if "BUSYGROUP" not in str(error):
+                    raise
+
+    def fetch(self, limit: int, seconds: float) -> list[Delivery]:
+        deliveries: list[Delivery] = []
+        size, give_up = 0, time.monotonic() + seconds
+        while len(deliveries) < limit and size < BATCH_BYTES:
+            count = min(self._page, limit - len(deliveries))
+            reclaiming = time.monotonic() >= self._sweep_at
+            wait = 0 if deliveries else give_up - time.monotonic()
+            entries = self._reclaim(count) if reclaiming else self._read(count, wait)
+            if entries:
+                sizes = [sum(map(len, flat)) for _, flat in entries]
+                size += sum(sizes)
+                # Redis pages by count only, so the count follows the sizes that are seen.
+                self._page = max(1, min(2 * self._page, MAX_PAGE, BATCH_BYTES // (max(sizes) + 1)))
+                deliveries += [self._delivery(position, flat, reclaiming) for position, flat in entries]
+            elif not reclaiming and wait <= 0:
+                break
+        return deliveries
+
+    def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
+        if positions := [delivery.receipt for delivery in deliveries]:
+            self._link.call("XACK", self._stream, self._group, *positions)
+            if self._delete:
+                self._link.call("XDEL", self._stream, *positions)
+
+    def hold(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def backlog(self) -> int:
+        for group in groups(self._link, self._stream):
+            if group[b"name"] == self._group.encode():
+                # Redis before 7, and any after a deletion, cannot say; then this counts at least some.
+                unread = group.get(b"lag")
+                if unread is None:
+                    after = b"(" + group[b"last-delivered-id"]
+                    unread = len(self._link.call("XRANGE", self._stream, after, "+", "COUNT", self._page))
+                return int(unread + (0 if self._idle else group[b"pending"]))
+        return 0
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _read(self, count: int, seconds: float) -> list[Any]:
+        block = ("BLOCK", min(1000, int(seconds * 1000) + 1)) if seconds > 0 else ()
+        reader = ("GROUP", self._group, CONSUMER, "COUNT", count, *block)
+        answer = self._link.call("XREADGROUP", *reader, "STREAMS", self._stream, ">")
+        return list(answer[0][1]) if answer else []
+
+    def _reclaim(self, count: int) -> list[Any]:
+        claim = (self._stream, self._group, CONSUMER, self._idle, self._cursor, "COUNT", count)
+        self._cursor, entries, *trimmed = self._link.call("XAUTOCLAIM", *claim)
+        if trimmed and trimmed[0]:
+            log.warning("stream entries were trimmed while pending", count=len(trimmed[0]))
+        if self._cursor == b"0-0":
+            self._idle, self._sweep_at = RECLAIM_SECONDS * 1000, time.monotonic() + RECLAIM_SECONDS / 2
+        return [entry for entry in entries if entry and entry[1]]
+
+    def _delivery(self, position: bytes, flat: list[bytes], redelivered: bool) -> Delivery:
+        message = self._fields.message(flat)
+        message.properties["stream_id"] = position.decode()
+        # A stream that is made again can repeat ids that the publisher chose.
+        identity = f"{position.decode()}:{zlib.crc32(b''.join(flat)):08x}"
+        # Such ids need not be times either.
+        milliseconds = order(position)[0]
+        is_time = _LAST_MILLISECOND // 100 < milliseconds < _LAST_MILLISECOND
+        arrived_at = datetime.fromtimestamp(milliseconds / 1000, UTC) if is_time else None
+        return Delivery(message, identity, redelivered, arrived_at, position)
+
+
+def order(position: bytes | str) -> tuple[int, ...]:
+    return tuple(map(int, (position.encode() if isinstance(position, str) else position).split(b"-")))
+
+
+def groups(link: Link, stream: str) -> list[dict[bytes, Any]]:
+    return [dict(pairs(group)) for group in link.call("XINFO", "GROUPS", stream)]
+
+
+def consumed(link: Link, stream: str, positions: Sequence[str], consumers: Sequence[str]) -> bool | None:
+    """An entry that is still pending may yet be dead-lettered, so only an acknowledged one counts."""
+    readers = groups(link, stream)
+    if not readers or not positions:
+        return None
+    first, last = min(positions, key=order), max(positions, key=order)
+    named = [group for group in readers if group[b"name"].decode(errors="replace") in consumers]
+    done = (
+        order(group[b"last-delivered-id"]) >= order(last)
+        and not link.call("XPENDING", stream, group[b"name"], first, last, 1)
+        for group in named or readers
+    )
+    return all(done) if named else any(done)
+
+
+def last_position(link: Link, stream: str) -> str:
+    newest = link.call("XREVRANGE", stream, "+", "-", "COUNT", 1)
+    return str(newest[0][0].decode()) if newest else "0-0"
+
+
+def find(link: Link, stream: str, after: str, attempts: Sequence[str], deadline: float) -> dict[str, str]:
+    marks = {(ATTEMPT_HEADER.encode(), attempt.encode()): attempt for attempt in attempts}
+    found: dict[str, str] = {}
+    while len(found) < len(marks) and time.monotonic() < deadline:
+        if not (entries := link.call("XRANGE", stream, f"({after}", "+", "COUNT", MAX_PAGE)):
+            break
+        for position, flat in entries:
+            after = position.decode()
+            # Ours is the last field.
+            if attempt := marks.get(tuple(flat[-2:])):
+                found.setdefault(attempt, after)
+    return found

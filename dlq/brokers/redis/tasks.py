@@ -1,0 +1,162 @@
+"""Celery's queues on Redis: lists of JSON envelopes, written at the left and read at the right."""
+
+import base64
+import hashlib
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from dlq import amqp
+from dlq.brokers.base import BATCH_BYTES, Delivery, Outgoing, Receiver
+from dlq.brokers.redis.link import Command, Link
+from dlq.conventions.values import text
+from dlq.message import ATTEMPT_HEADER, Header, Message
+
+POLL_SECONDS = 0.2
+PRIORITY_SUFFIXES = ("", *(f"{separator}{step}" for separator in ("\x06\x16", ":") for step in range(1, 10)))
+_BINDING = "_kombu.binding."
+_SEPARATOR = b"\x06\x16"
+# From `dlq.capture`: the task's priority, and what that adds to the name of its list.
+_PRIORITY = "triage-priority"
+_KEPT = ("correlation_id", "reply_to", "message_id")
+
+# Tasks stay in the list until they are stored, so a collector's death leaves nothing to reclaim.
+_PEEK = """
+local found, size = {}, 0
+while #found < tonumber(ARGV[1]) and size < tonumber(ARGV[2]) do
+  local item = redis.call('LINDEX', KEYS[1], -1 - #found)
+  if not item then break end
+  found[#found + 1] = item
+  size = size + #item
+end
+return found
+"""
+# Another collector may have removed some of them already.
+_REMOVE = """
+local function oldest() return redis.sha1hex(redis.call('LINDEX', KEYS[1], -1) or '') end
+local digest = oldest()
+for _, stored in ipairs(ARGV) do
+  if digest == stored then
+    redis.call('RPOP', KEYS[1])
+    digest = oldest()
+  end
+end
+"""
+
+
+class Envelope(Struct, rename="kebab"):
+    body: str
+    properties: dict[str, Any]
+    headers: dict[str, Raw] = {}
+    content_type: str | None = None
+    content_encoding: str | None = None
+
+
+class TaskReceiver(Receiver):
+    def __init__(self, link: Link, queue: str) -> None:
+        self._link = link
+        self._queue = queue
+        self._held = 0
+
+    def fetch(self, limit: int, seconds: float) -> list[Delivery]:
+        give_up = time.monotonic() + seconds
+        while not (items := self._link.call("EVAL", _PEEK, 1, self._queue, limit, BATCH_BYTES)):
+            if (left := give_up - time.monotonic()) <= 0:
+                break
+            time.sleep(min(left, POLL_SECONDS))
+        self._held = len(items)
+        return [_delivery(item) for item in items]
+
+    def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
+        self._link.call("EVAL", _REMOVE, 1, self._queue, *(delivery.receipt for delivery in deliveries))
+        self._held = 0
+
+    def hold(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def backlog(self) -> int:
+        return max(0, int(self._link.call("LLEN", self._queue)) - self._held)
+
+    def close(self) -> None:
+        self._link.close()
+
+
+def _delivery(item: bytes) -> Delivery:
+    digest = hashlib.sha1(item, usedforsecurity=False).hexdigest()
+    try:
+        envelope = msgspec.json.decode(item, type=Envelope)
+        message = _message(envelope)
+    except (ValueError, RecursionError):
+        return Delivery(Message(item), receipt=digest)
+    # Each publish has a delivery tag of its own, so equal envelopes are one dead letter.
+    return Delivery(message, digest if envelope.properties.get("delivery_tag") else None, receipt=digest)
+
+
+def _message(envelope: Envelope) -> Message:
+    given = envelope.properties
+    is_encoded = given.get("body_encoding") == "base64"
+    properties = {"content_type": envelope.content_type, "content_encoding": envelope.content_encoding}
+    properties |= {name: given.get(name) for name in _KEPT}
+    return Message(
+        base64.b64decode(envelope.body, validate=True) if is_encoded else envelope.body.encode(),
+        None,
+        [Header(name, bytes(value), "json") for name, value in envelope.headers.items()],
+        {name: value for name, value in properties.items() if isinstance(value, str)},
+    )
+
+
+def command(outgoing: Outgoing) -> Command:
+    """Raises ValueError for what a worker would only throw away."""
+    message, reading = outgoing.message, outgoing.reading
+    if not (message.header("task") or reading.convention == "celery"):
+        raise ValueError("This entry is not a Celery task.")
+    headers = {header.name: _json(header) for header in message.headers}
+    priority, suffix = msgspec.json.decode(headers.pop(_PRIORITY, b'[0, ""]'), type=tuple[int, str])
+    headers[ATTEMPT_HEADER] = Raw(msgspec.json.encode(outgoing.attempt))
+    # A worker publishes its retries by this.
+    route = {"exchange": "", "routing_key": outgoing.destination}
+    if outgoing.destination == reading.origin and reading.routing_key:
+        route = {"exchange": reading.exchange or "", "routing_key": reading.routing_key}
+    properties = {name: message.properties[name] for name in _KEPT if name in message.properties}
+    properties |= {"delivery_tag": str(uuid.uuid4()), "delivery_info": route, "delivery_mode": 2}
+    envelope = Envelope(
+        base64.b64encode(message.body or b"").decode(),
+        {**properties, "priority": priority, "body_encoding": "base64"},
+        headers,
+        message.properties.get("content_type", "application/json"),
+        message.properties.get("content_encoding", "utf-8"),
+    )
+    return (b"LPUSH", outgoing.destination + suffix, msgspec.json.encode(envelope))
+
+
+def _json(header: Header) -> Raw:
+    if header.type == "json":
+        return msgspec.json.decode(header.value or b"null", type=Raw)
+    is_text = header.type in ("text", "bytes", "amqp:S") or header.type.startswith("sqs:")
+    value = text(header) if is_text else amqp.decode(header)
+    return Raw(msgspec.json.encode(None if header.value is None else value))
+
+
+def queues(link: Link) -> set[str]:
+    """The lists that Celery has declared. An empty list has no key, so only its binding shows it."""
+    return {name for key in link.scan("MATCH", f"*{_BINDING}*") for name in _bound(link, key)}
+
+
+def is_queue(link: Link, name: str) -> bool:
+    return link.kind(name) == "list" or name in _bound(link, _BINDING + name) or name in queues(link)
+
+
+def _bound(link: Link, key: str) -> set[str]:
+    if link.kind(key) != "set":
+        return set()
+    prefix = key.partition(_BINDING)[0]
+    return {prefix + _queue_of(member).decode(errors="replace") for member in link.call("SMEMBERS", key)}
+
+
+def _queue_of(binding: bytes) -> bytes:
+    """A binding is a routing key, a pattern that is usually empty, and a queue. Apps choose the separator."""
+    return binding.rpartition(_SEPARATOR if _SEPARATOR in binding else b"::")[2]

@@ -1,0 +1,222 @@
+"""RabbitMQ's own x-death, and the frameworks that move a failed message to an error queue themselves."""
+
+import base64
+import re
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+
+from dlq import amqp
+from dlq.conventions.base import MALFORMED, Convention, Headers, first_text
+from dlq.conventions.values import moment, text
+from dlq.message import Header, Message, Reading
+from triage.diagnosis.types import Error
+
+_REASONS = {
+    "rejected": "A consumer of {} rejected the message.",
+    "delivery_limit": "The message reached the delivery limit of {} without being acknowledged.",
+    "expired": "The message expired in {} before a consumer took it.",
+    "maxlen": "The message was pushed out of {}, which was full.",
+}
+_BY_A_CONSUMER = ("rejected", "delivery_limit")
+_REMEMBERED_BYTES = 2048
+
+
+class Death(NamedTuple):
+    queue: str
+    reason: str
+    error: Error
+    exchange: str | None
+    routing_key: str | None
+    time: datetime | None
+    times: int | None
+
+
+def _words(value: Any) -> str | None:
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    return value.replace("\x00", "\ufffd") if isinstance(value, str) else None
+
+
+def _parse_death(header: Header) -> Death | None:
+    """The newest death that a consumer caused. In a retry loop, the very newest may be a wait queue's."""
+    try:
+        is_typed = header.type.startswith("amqp:")
+        deaths = amqp.decode(header) if is_typed else msgspec.json.decode(header.value or b"")
+        death = next((each for each in deaths if each.get("reason") in _BY_A_CONSUMER), deaths[0])
+        keys = death.get("routing-keys")
+    except MALFORMED:
+        return None
+    queue, reason = _words(death.get("queue")) or "", _words(death.get("reason")) or "unknown"
+    explanation = _REASONS.get(reason, "RabbitMQ dead-lettered the message from {}.")
+    time, count = death.get("time"), death.get("count")
+    return Death(
+        queue,
+        reason,
+        Error(f"rabbitmq.{reason}", explanation.format(queue or "its queue")),
+        _words(death.get("exchange")),
+        _words(keys[0]) if isinstance(keys, list) and keys else None,
+        time if isinstance(time, datetime) else moment(str(time)),
+        count if isinstance(count, int) and 0 < count < 2**31 else None,
+    )
+
+
+# An incident's dead letters carry the same few x-death headers: its time counts whole seconds.
+_remembered_death = lru_cache(maxsize=1024)(_parse_death)
+
+
+def _death(headers: Headers) -> Death | None:
+    if (header := headers.get("x-death")) is None:
+        return None
+    return (_remembered_death if len(header.value or b"") <= _REMEMBERED_BYTES else _parse_death)(header)
+
+
+def _read_death(reading: Reading, headers: Headers, message: Message) -> None:
+    if death := _death(headers):
+        reading.origin, reading.exchange, reading.routing_key = death.queue, death.exchange, death.routing_key
+        reading.error, reading.explained = death.error, False
+        reading.failed_at, reading.deliveries = death.time, death.times
+
+
+def _read_spring(reading: Reading, headers: Headers, message: Message) -> None:
+    """Spring names an exchange and a routing key, but no queue. Some setups give the queue away."""
+    exchange, death = reading.exchange, _death(headers)
+    if exchange and exchange.startswith(amqp.REQUEUE_EXCHANGE):
+        reading.origin = exchange.removeprefix(amqp.REQUEUE_EXCHANGE)
+    elif exchange == "":
+        reading.origin = reading.routing_key or ""
+    elif death and death.reason in _BY_A_CONSUMER:
+        reading.origin = death.queue
+    elif message.properties.get("exchange") == "DLX":
+        # Spring Cloud Stream republishes to this exchange, with the queue's name as the routing key.
+        reading.origin = _words(message.properties.get("routing_key")) or ""
+
+
+def _read_masstransit(reading: Reading, headers: Headers, message: Message) -> None:
+    if reading.error is None and first_text(headers, ("MT-Reason",)) == "dead-letter":
+        reading.error = Error("masstransit.skipped", "The endpoint has no consumer for this message type.")
+        reading.explained = False
+    reading.deliveries = (reading.deliveries or 0) + 1
+    # Each endpoint's error queue is fed by an exchange of the same name.
+    moved_to = re.fullmatch(r"(.+)_(?:error|skipped)", _words(message.properties.get("exchange")) or "")
+    reading.origin = moved_to[1] if moved_to else ""
+    if address := first_text(headers, ("MT-Fault-InputAddress",)):
+        reading.origin = _words(unquote(urlsplit(address).path.rpartition("/")[2])) or reading.origin
+
+
+def _read_nservicebus(reading: Reading, headers: Headers, message: Message) -> None:
+    # Its times have a colon before the microseconds: 2024-05-01 03:02:00:123456 Z.
+    time = first_text(headers, ("NServiceBus.TimeOfFailure",))
+    reading.failed_at = moment(f"{time[:19]}.{time[20:26]}")
+    reading.deliveries = (reading.deliveries or 0) + 1
+    inner = first_text(headers, ("NServiceBus.ExceptionInfo.InnerExceptionType",))
+    if inner and reading.error and not reading.error.stack:
+        reading.error = Error(inner, reading.error.message)
+
+
+_STAMP = "X-Message-Stamp-Symfony\\Component\\Messenger\\Stamp\\"
+_FAILURE_STAMP = "SentToFailureTransportStamp"
+_PHP_ENVELOPE = rb"O:36:\"Symfony\\Compo"
+_PHP_ENVELOPE_BASE64 = base64.b64encode(_PHP_ENVELOPE)
+_PHP_DETAIL = re.compile(rb'exception(Class|Message)";s:(\d{1,7}):"')
+
+
+def _stamp(headers: Headers, name: str) -> Any:
+    return msgspec.json.decode(text(headers[_STAMP + name]))[-1]
+
+
+def _read_symfony(reading: Reading, headers: Headers, message: Message) -> None:
+    # The stamp names a transport, not a queue. An exchange keeps x-death from offering a delay queue.
+    reading.exchange = ""
+    reading.consumer = _words(_stamp(headers, _FAILURE_STAMP)["originalReceiverName"]) or ""
+    details = _stamp(headers, "ErrorDetailsStamp")
+    reading.error = Error(_words(details["exceptionClass"]) or "", _words(details["exceptionMessage"]) or "")
+
+
+def _read_symfony_php(reading: Reading, headers: Headers, message: Message) -> None:
+    body = message.body or b""
+    if body.startswith(_PHP_ENVELOPE_BASE64):
+        body = base64.b64decode(body)
+    if not body.startswith(_PHP_ENVELOPE) or _FAILURE_STAMP.encode() not in body:
+        return
+    reading.unsendable = (
+        "Symfony marks this message as failed inside its body, and would drop it if it failed again. "
+        "Give it back to the failure queue and run messenger:failed:retry."
+    )
+    plain = re.sub(rb"\\(.)", rb"\1", body[: 2**16])
+    found = {at[1]: plain[at.end() : at.end() + int(at[2])] for at in _PHP_DETAIL.finditer(plain)}
+    reading.error = Error(_words(found[b"Class"]) or "", _words(found[b"Message"]) or "")
+
+
+_MT_FAULT = (
+    *("ExceptionType", "Message", "StackTrace", "Timestamp", "InputAddress"),
+    *("ConsumerType", "MessageType", "RetryCount", "RedeliveryCount"),
+)
+
+# A framework's account of the failure comes before the broker's.
+CONVENTIONS = (
+    Convention(
+        name="masstransit",
+        marks=("MT-Reason", "MT-Fault-ExceptionType"),
+        consumer=("MT-Fault-ConsumerType",),
+        error_type=("MT-Fault-ExceptionType",),
+        error_message=("MT-Fault-Message",),
+        error_stack=("MT-Fault-StackTrace",),
+        failed_at=("MT-Fault-Timestamp",),
+        deliveries=("MT-Fault-RetryCount",),
+        refine=_read_masstransit,
+        # MT-Fault-Address shares the prefix, but says where faults are to be sent.
+        strip=("MT-Reason", "MT-Redelivery-Count", *(f"MT-Fault-{name}" for name in _MT_FAULT)),
+    ),
+    Convention(
+        name="nservicebus",
+        marks=("NServiceBus.FailedQ",),
+        origin=("NServiceBus.FailedQ",),
+        consumer=("NServiceBus.ProcessingEndpoint",),
+        error_type=("NServiceBus.ExceptionInfo.ExceptionType",),
+        error_message=("NServiceBus.ExceptionInfo.Message",),
+        error_stack=("NServiceBus.ExceptionInfo.StackTrace",),
+        deliveries=("NServiceBus.Retries",),
+        refine=_read_nservicebus,
+        strip_prefixes=(
+            *("NServiceBus.Retries", "NServiceBus.FailedQ", "NServiceBus.TimeOfFailure"),
+            *("NServiceBus.ExceptionInfo.", "ServiceControl.EditOf"),
+        ),
+    ),
+    Convention(
+        name="spring-amqp",
+        marks=("x-original-exchange", "x-original-routingKey"),
+        exchange=("x-original-exchange",),
+        routing_key=("x-original-routingKey",),
+        error_message=("x-exception-message",),
+        error_stack=("x-exception-stacktrace",),
+        deliveries=("retry-count",),
+        refine=_read_spring,
+        strip=(
+            *("x-original-exchange", "x-original-routingKey"),
+            *("x-exception-message", "x-exception-stacktrace", "retry-count"),
+        ),
+        ambiguous=True,
+    ),
+    Convention(
+        name="symfony",
+        marks=(_STAMP + _FAILURE_STAMP,),
+        refine=_read_symfony,
+        # With the first of these left on, Symfony drops a message that fails again.
+        strip=tuple(
+            _STAMP + name for name in (_FAILURE_STAMP, "ErrorDetailsStamp", "RedeliveryStamp", "DelayStamp")
+        ),
+    ),
+    # The PHP serializer writes no header, so every message from RabbitMQ is looked at.
+    Convention(name="symfony", marks=("routing_key",), refine=_read_symfony_php),
+    Convention(
+        name="rabbitmq",
+        marks=("x-death",),
+        refine=_read_death,
+        strip=("x-death", "x-delivery-count", "x-acquired-count"),
+        strip_prefixes=("x-first-death-", "x-last-death-"),
+    ),
+)

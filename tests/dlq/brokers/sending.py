@@ -1,0 +1,38 @@
+"""Steps that the adapters' tests share."""
+
+import uuid
+from contextlib import closing
+
+import msgspec
+
+from dlq import conventions
+from dlq.brokers.base import Outgoing
+from dlq.message import Message, Reading
+from tests.servers.rigs import collect
+
+
+def outgoing(delivery, destination=None):
+    """As a requeue makes it, from the message as it was stored."""
+    message = msgspec.msgpack.decode(msgspec.msgpack.encode(delivery.message), type=Message)
+    reading = conventions.read(message)
+    stripped = conventions.strip(message, reading)
+    return Outgoing(str(uuid.uuid4()), stripped, destination or reading.origin, reading)
+
+
+def fresh(destination, body=b"{}", headers=(), **properties):
+    """An attempt at a message that was never collected."""
+    return Outgoing(str(uuid.uuid4()), Message(body, None, list(headers), properties), destination, Reading())
+
+
+def collected(broker, count):
+    with closing(broker.receiver()) as receiver:
+        return collect(receiver, count)
+
+
+def sent(broker, batch):
+    with closing(broker.sender()) as sender:
+        return sender.send(batch)
+
+
+def outcomes(results):
+    return [result.outcome for result in results]

@@ -1,0 +1,178 @@
+"""What every broker that is collected from must do, checked against a real server."""
+
+import json
+import signal
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from dlq import brokers, conventions
+from dlq.brokers.base import BrokerError, Outgoing
+from dlq.message import Header, Message, Reading
+from tests.dlq.brokers.sending import outcomes, outgoing
+from tests.servers.rigs import collect, gather
+
+RIGS = (
+    *("rabbitmq_classic_rig", "rabbitmq_quorum_rig", "redis_stream_rig"),
+    *("kafka_rig", "apache_kafka_rig", "sqs_rig", "sqs_fifo_rig"),
+)
+CRASHING_COLLECTOR = """
+import json, os, signal, sys
+from dlq import brokers
+receiver = brokers.connect(*json.load(sys.stdin)).receiver()
+if any(receiver.fetch(10, 1) for _ in range(30)):
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.fixture(params=RIGS)
+def rig(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def receiver(rig):
+    with closing(rig.broker().receiver()) as opened:
+        yield opened
+
+
+def bodies_of(deliveries):
+    return [delivery.message.body for delivery in deliveries]
+
+
+def send(rig, batch):
+    """A batch holds each key once, so messages with keys go one by one."""
+    with closing(rig.broker().sender()) as sender:
+        if any(each.message.key is not None for each in batch):
+            return [result for each in batch for result in sender.send([each])]
+        return sender.send(batch)
+
+
+def test_dead_letters_are_collected_once_with_their_origin(rig):
+    bodies = [b"order %d" % number for number in range(25)]
+    rig.dead_letter(bodies, key=b"customer-7", headers={"tenant": "Zoë"})
+    rig.broker().check()
+    with closing(rig.broker().receiver()) as receiver:
+        deliveries = collect(receiver, 25)
+        assert receiver.backlog() == 0
+    arrange = list if rig.ordered else sorted
+    assert arrange(bodies_of(deliveries)) == arrange(bodies)
+    for delivery in deliveries:
+        assert conventions.read(delivery.message).origin == rig.origin
+        assert delivery.message.header("tenant").value == "Zoë".encode()
+        assert delivery.message.key == b"customer-7" or not rig.keyed
+    rig.dead_letter([b"later"])
+    with closing(rig.broker().receiver()) as receiver:
+        assert bodies_of(collect(receiver, 1, 20 + rig.redelivery_seconds)) == [b"later"]
+
+
+def test_a_fetch_keeps_to_its_limit_and_the_rest_is_backlog(rig, receiver):
+    rig.dead_letter([b"order %d" % number for number in range(5)])
+    first = gather(lambda _: receiver.fetch(2, 0.5), 1, 20)
+    assert 1 <= len(first) <= 2
+    assert receiver.backlog() > 0
+    receiver.hold(0.1)
+    receiver.acknowledge(first)
+    assert len({*bodies_of(first + collect(receiver, 5 - len(first)))}) == 5
+
+
+def test_identical_dead_letters_are_two_deliveries(rig, receiver):
+    rig.dead_letter([b"same", b"same"])
+    first, second = collect(receiver, 2)
+    assert first.identity != second.identity if rig.identified else first.identity is second.identity is None
+
+
+def test_what_is_not_acknowledged_is_delivered_again(rig):
+    rig.dead_letter([b"only copy"])
+    with closing(rig.broker().receiver()) as receiver:
+        [first] = gather(lambda _: receiver.fetch(1, 0.5), 1, 20)
+    with closing(rig.broker().receiver()) as receiver:
+        [again] = collect(receiver, 1, 20 + rig.redelivery_seconds)
+    assert again.message.body == b"only copy"
+    assert again.identity == first.identity if rig.identified else again.redelivered
+
+
+def test_a_collector_that_is_killed_loses_nothing(rig, pytestconfig):
+    rig.dead_letter([b"one", b"two", b"three"])
+    collector = subprocess.run(
+        [sys.executable, "-c", CRASHING_COLLECTOR],
+        input=json.dumps([rig.url, rig.queue, rig.options]).encode(),
+        cwd=pytestconfig.rootpath,
+        timeout=90,
+    )
+    assert collector.returncode == -signal.SIGKILL
+    with closing(rig.broker().receiver()) as receiver:
+        assert {*bodies_of(collect(receiver, 3, 20 + rig.redelivery_seconds))} == {b"one", b"two", b"three"}
+
+
+def test_a_requeue_delivers_the_same_bytes_once_with_its_attempt(rig, receiver):
+    bodies = ['{"price": 1.10, "name": "Zoë 🚚"}\r\n'.encode(), b"x" * (rig.large_body - 2048)]
+    bodies += [bytes(range(256)), b""] * rig.any_bytes + [None] * rig.null_bodies
+    rig.dead_letter(bodies, key=b"customer-7")
+    batch = [outgoing(delivery) for delivery in collect(receiver, len(bodies))]
+    assert outcomes(send(rig, batch)) == ["sent"] * len(bodies)
+    taken = rig.take(len(bodies))
+    assert {each.attempt: each.body for each in taken} == {each.attempt: each.message.body for each in batch}
+    assert {each.body for each in taken} == set(bodies)
+    assert {each.key for each in taken} == {b"customer-7"} or not rig.keyed
+    assert rig.take(1, 0.2) == []
+
+
+def test_a_bounce_is_recognised_and_does_not_grow(rig, receiver):
+    rig.dead_letter([b"still broken"])
+    [delivery] = collect(receiver, 1)
+    header_counts = set()
+    for _ in range(3):
+        attempt = outgoing(delivery)
+        assert outcomes(send(rig, [attempt])) == ["sent"]
+        assert len(rig.reject(1)) == 1
+        [delivery] = collect(receiver, 1)
+        reading = conventions.read(delivery.message)
+        assert (reading.attempt, reading.origin) == (attempt.attempt, rig.origin)
+        header_counts.add(len(delivery.message.headers))
+    assert len(header_counts) == 1
+
+
+def test_a_missing_destination_is_refused_and_not_created(rig, receiver):
+    if not rig.can_be_missing:
+        pytest.skip("This server makes any queue that is asked about.")
+    rig.dead_letter([b"misdirected", b"fine"])
+    missing, (first, second) = rig.missing(), collect(receiver, 2)
+    refused, sent = send(rig, [outgoing(first, missing), outgoing(second)])
+    assert (refused.outcome, refused.harmless, sent.outcome) == ("refused", True, "sent")
+    assert missing in refused.reason
+    assert rig.broker().inspect(missing).problem
+    assert not rig.broker().inspect(rig.origin).problem
+    with pytest.raises(BrokerError) as raised:
+        brokers.connect(rig.url, missing, rig.options).check()
+    assert raised.value.field == "queue"
+    assert not rig.exists(missing)
+    assert [each.body for each in rig.take(1)] == [second.message.body]
+
+
+def test_an_imported_message_can_be_sent(rig):
+    headers = [Header("tenant", b"acme", "text"), Header("size", b"3", "json"), Header("raw", b"abc")]
+    message = Message(b'{"id": 1}', b"customer-7", headers, {"content_type": "application/json"})
+    assert outcomes(send(rig, [Outgoing("attempt-1", message, rig.origin, Reading())])) == ["sent"]
+    assert [(each.body, each.attempt) for each in rig.take(1)] == [(b'{"id": 1}', "attempt-1")]
+
+
+def test_a_send_that_nobody_has_taken_is_not_called_consumed(rig, receiver):
+    rig.dead_letter([b"waiting"])
+    broker = rig.broker()
+    positions = [result.position for result in send(rig, [outgoing(*collect(receiver, 1))])]
+    assert not broker.consumed(rig.origin, positions, [])
+    assert len(rig.take(1)) == 1
+    assert gather(lambda _: [True] * (broker.consumed(rig.origin, positions, []) is not False), 1, 10)
+
+
+def test_a_marked_send_is_found_and_an_unsent_one_is_not(rig, receiver):
+    rig.dead_letter([b"in doubt"])
+    attempt = outgoing(*collect(receiver, 1))
+    with closing(rig.broker().sender()) as sender:
+        mark = sender.mark([attempt])
+        [result] = sender.send([attempt])
+    expected = {attempt.attempt: result.position} if mark else {}
+    assert rig.broker().find(mark, [attempt.attempt, "never sent"]) == expected
