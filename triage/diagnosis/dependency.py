@@ -12,7 +12,8 @@ _HOSTS = [
         rf"""\b(?:host|server at|host name|server on)[ =]["']({_HOST})["']""",
         rf"(?:ENOTFOUND|EAI_AGAIN|resolve host:?|tcp: lookup|UnknownHostException:) ({_HOST})",
         rf"://(?:[^\s/@]{{0,200}}+@)?(?!docs\.|www\.w3|aka\.ms|go\.microsoft|sqlalche\.me|errors\.|developer\.)({_HOST}(?::\d{{2,5}}\b)?)",
-        rf"(?:->|(?<![\w.-]))(?!\d+:|\d{{4}}-)({_HOST}(?<!\.js)(?<!\.py)(?<!\.go)(?<!\.rb)(?<!\.php)(?<!\.java))(?:/[\d.]*)?(:\d{{2,5}})\b(?!->|:\d)",
+        rf"(?<![\w.-])(?:(?=\w{{1,63}}[.-]\w|localhost)|(?<=\bto )|(?<=tcp )|(?<=REFUSED ))(?!\d+:|\d{{4}}-)"
+        rf"({_HOST}(?<!\.js)(?<!\.py)(?<!\.go)(?<!\.rb)(?<!\.php)(?<!\.java))(?:/[\d.]*)?(:\d{{2,5}})\b(?!->|:\d)",
     )
 ]
 _PRODUCTS = {
@@ -26,7 +27,7 @@ _PRODUCTS = {
     "Cassandra": r"cassandra|datastax",
     "DynamoDB": r"dynamodb",
     "S3": r"amazons3|s3exception|service: (?:amazon )?s3",
-    "Stripe": r"\bstripe\b",
+    "Stripe": r"\bstripe(?!d)",
     "SMTP": r"smtp",
 }
 _PRODUCT = re.compile("|".join(f"({pattern})" for pattern in _PRODUCTS.values()))

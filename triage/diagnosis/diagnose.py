@@ -17,8 +17,9 @@ MAX_TITLE = 200
 _MAX_MASKED = 4 * MAX_MESSAGE
 
 _OUTSIDE = (ErrorClass.TRANSIENT, ErrorClass.AUTH, ErrorClass.RESOURCE)
+_MAY_TIME_OUT = (ErrorClass.TRANSIENT, ErrorClass.RESOURCE, ErrorClass.UNKNOWN)
 _TIME_OUT = re.compile(
-    r"timed?[ _-]?out|deadline[ _]?exceeded|execution expired|timelimitexceeded|taskcanceled|http (?:408|504|524)"
+    r"timed?[ _-]?out|deadline[ _]?exceeded|execution expired|time ?limit|taskcanceled|http (?:408|504|524)"
     r"|sqlstate (?:57014|40003|hyt)"
 )
 
@@ -76,7 +77,7 @@ def _dependency(error: Error, analysis: Analysis, template: str, masker: Masker)
 
 def _timed_out(error: Error, analysis: Analysis) -> bool:
     verdict = analysis.verdict
-    if verdict.error_class not in (ErrorClass.TRANSIENT, ErrorClass.UNKNOWN) and not error.stated_class:
+    if verdict.error_class not in _MAY_TIME_OUT and not error.stated_class:
         return False
     if analysis.root.type in BROKER_REASONS:
         return False

@@ -12,7 +12,7 @@ _QUALIFIED = re.compile(
     rf"(?:[\w$]+(?:\.|::|\\))+_?[A-Z][\w$+`]*|\w*(?:{_ENDING})|[\w.]+\.(?:\w*error|timeout)"
 )
 _TYPED = re.compile(
-    rf"{_PREAMBLE}({_NAME.pattern})(?: \[(\w+)\]| \((?:0x\w+|-?\d+)\)|\(code: \w+\))?(?::[ \n]|:?$|(?=\n))"
+    rf"{_PREAMBLE}({_NAME.pattern})(?: \[(\w+)\]| \((?:0x\w+|-?\d+)\)|\(code: \w+\))?(?: ?:[ \n]|:?$|(?=\n))"
 )
 _RUBY = re.compile(r"(?:\S+:\d+:in [`'][^'\n]*': )(.*) \(([A-Z][\w:]*)\)$", re.MULTILINE)
 _GO = re.compile(r"(panic|fatal error): (.*)")

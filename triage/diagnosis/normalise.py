@@ -14,7 +14,7 @@ _FIRST_MARK = 0xE000  # private-use characters stand in for codes while the rest
 _MARK = "[\ue000-\ue01f]"
 _UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1f\x7f\ud800-\udfff\ue000-\ue01f]")
 _ZEROES = bytes.maketrans(b"123456789", b"000000000")
-_HEX = re.compile(r"[0-9a-fA-F][0-9a-fA-F]{7}[0-9a-fA-F]*+(?:-[0-9a-fA-F]{4,12}\b)*")
+_HEX = re.compile(r"[0-9a-fA-F](?<![a-wyzA-WYZ].)[0-9a-fA-F]{7}[0-9a-fA-F]*+(?:-[0-9a-fA-F]{4,12}\b)*")
 
 _STATUS = r"40\d|41[0-8]|42[1-9]|431|451|499|50[0-8]|51[01]|52\d"
 _PORTS = "1433|1521|2181|3306|4222|5432|5671|5672|6379|6432|9042|9092|9200|11211|27017"
@@ -56,9 +56,10 @@ _SLOTS = [
         # The port of a well-known service tells two dependencies apart when their hosts are dropped.
         (r"(?:[\w\]]:|\bport[ =])(00000?)\b(?!\.0)", _PORTS),
         (
-            r"(?i)(?<![\w./-])((?:utf-?|u?int|float|base|sha-?|md|ipv|oauth|x|s|ec|(?:address_?)?line_?|address_?)0{1,3})(?![\w-])",
+            r"(?i)(?<![\w./-])((?:utf-?|u?int|float|base|sha-?|md|ipv|oauth|x|s|ec|v|psycopg|urllib|boto"
+            r"|mysql|sqlite|(?:address_?)?line_?|address_?)0{1,3})(?![\w-]|\.0)",
             r"(?i)utf-?(?:8|16|32)|(?:u?int|float|base)(?:8|16|32|64)|sha-?(?:1|256|512)|md5|ipv[46]|oauth2|x509|s3|ec2"
-            r"|(?:address|line)\D*[1-3]",
+            r"|(?:address|line|v|psycopg|urllib|boto|mysql|sqlite)\D*[1-3]",
         ),
         (
             r"""(?i)\b(?:field|column|property|attribute|parameter|reading):? ['"`]([a-z_.]{1,60}0[a-z_]{0,30})['"`]""",
@@ -73,13 +74,13 @@ _DAY = "(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)"
 _DOMAINS = (
     "com|net|org|edu|gov|io|dev|cloud|internal|local|localdomain|lan|corp|svc|consul|example|invalid|test"
 )
-_UNITS = "[KMGT]i?B|[kmg]b|bytes?|[nµm]?s|secs?|(?:milli)?seconds?|mins?|minutes?|hours?|days?"
+_UNITS = "B|[KMGT]i?B|[kmg]b|bytes?|[nµm]?s|secs?|(?:milli)?seconds?|mins?|minutes?|hours?|days?"
 _TELLING_KEYS = (
     "error|err|code|type|message|msg|reason|status|detail|title|field|path|description|param|loc|keyword"
 )
 _OWNERS = "user(?:name)?|login|customer|tenant|account|client|host(?:name)?|node|pod|sku"
 _PLAIN_WORDS = (
-    "is|was|has|had|does|did|not|no|can|cannot|could|must|should|with|without|and|or|in|on|to|from|for|by|at|of"
+    "is|was|has|had|did|not|no|can|cannot|could|must|should|with|without|and|or|in|on|to|from|for|by|at|of"
     "|id|name|unknown|already|does|lacks|input|data|record|profile|account|session|request|service|agent"
 )
 
@@ -95,11 +96,11 @@ _CHANGING = [
         (r"(rejected value \[)[^\]]{0,300}", r"\1<value>"),
         (
             r"((?i:input string|from string|with base 0+|to float|duplicate entry|for type \w{1,30}|for value|parsing"
-            rf"|unrecognized token|unexpected token|invalid character|time data|\btext|the value|isoformat string):? ){_QUOTED}",
+            rf"|unrecognized token|unexpected token|invalid character|time data|\btext|the value|isoformat string):? )(?!'<'){_QUOTED}",
             r"\1<value>",
         ),
         (r', (?:\.\.\.)?".{0,60}(?= is not valid JSON)', ", <value>"),
-        (r"(Unexpected token )\S(?= in JSON)|(Unexpected character )\(.{0,40}?\)\)", r"\1\2<value>"),
+        (r"(Unexpected token )[^\s<](?= in JSON)|(Unexpected character )\(.{0,40}?\)\)", r"\1\2<value>"),
         (
             rf"""([{{,] ?(["'])(?!\w{{0,20}}?(?i:{_TELLING_KEYS})s?\2)[\w-]{{1,60}}\2 ?(?::|=>) ?)(?:{_QUOTED}|true|false)""",
             r"\1<value>",
@@ -111,7 +112,10 @@ _CHANGING = [
         (
             r"""(?<![\w>/#.-])(?:[A-Za-z]:\\|\\\\|/+(?:var|tmp|home|etc|mnt|usr?|user|opt|srv|dev|proc|sys|run|bin"""
             r"""|private|Users|Library|System)/)[^\s"',;:)\]]*"""
-            r"""|(?<![\w>/#.-])\.{0,2}(?:/[\w.@%+=~-]++){1,30}(?:(?<=\.\w\w)|(?<=\.\w{3})|(?<=\.\w{4}))""",
+            r"""|(?<![\w>/#.-])\.{0,2}(?:/++[\w.@%+=~-]++){0,30}/[\w.@%+=~-]*\.[a-z]\w{0,4}(?![\w/-]|\.\w)"""
+            # Any other long path is a file's, unless it reads as an API's route or a pointer to a field.
+            r"""|(?<![\w>/#.-])(?<!GET )(?<!POST )(?<!PUT )(?<!PATCH )(?<!DELETE )(?<!["'])(?!/api/|/v0)"""
+            r"""(?:\.\.?(?:/++[\w.@%+=~-]++)++|(?:/++[\w.@%+=~-]++){4,}+)/?(?!:? (?:must|should|is|expected|required))""",
             "<path>",
         ),
         (
@@ -122,9 +126,10 @@ _CHANGING = [
         (r"(?<=<time>) (?:[AP]M|UTC|GMT|[A-Z]{1,2}[SD]T|CET)\b", ""),
         (r"(?<![\w:])(?=[a-fA-F:]{0,30}0)(?:[0a-fA-F]{0,4}:){2,}+[0a-fA-F]{0,4}(?![\w.])", "<id>"),
         (
-            rf"(?<![\w.-])(?:(?:[\w-]++\.)+(?:{_DOMAINS})(?:\.[a-z]{{2}})?|(?:[a-z0-]++\.){{2,}}(?!id|at|to|on|no)[a-z]{{2}}"
+            rf"(?<![\w.-])(?:(?:[\w-]++\.)+(?:{_DOMAINS})(?:\.[a-z]{{2}})?|(?:[a-z0-]++\.){{2,}}(?!id|to|on|js|py|go|rb|cs|ts)[a-z]{{2}}"
             rf"|(?:0{{1,3}}\.){{3}}0{{1,3}}|localhost)(?![\w-]|\.\w)"
-            rf"|(?<![\w.-])[a-z][\w.-]*+(?=(?:/[0.]{{7,15}})?:(?:{_MARK}|00000?\b))",
+            rf"|(?<![\w.-])(?:(?=\w*+[.-])|(?<=\bto )|(?<=\btcp )|(?<=REFUSED )|(?<=\bhost )|(?<=refused: ))[a-z][\w.-]*+"
+            rf"(?<!\.js)(?<!\.ts)(?<!\.py)(?<!\.go)(?<!\.rb)(?<!\.php)(?<!\.java)(?=(?:/[0.]{{7,15}})?:(?:{_MARK}|0{{2,5}}\b))",
             "<host>",
         ),
         (
@@ -132,7 +137,8 @@ _CHANGING = [
             r"\1<host>",
         ),
         (r"(?<=\w)@[0a-f]{4,}\b", "@<id>"),
-        (rf"(?<![\w.-])[-+]?0+(?:[.,]0+)*+(?:[eE][-+]?0+)?(?: ?(?:{_UNITS})\b|(?![\w-]))", r"<n>"),
+        (r"(?<![\w.~-])(?=[\w.~-]*?0)[\w.-]++~[\w.~-]++", "<id>"),
+        (rf"(?<![\w.-])[-+]?0+(?:[.,]0+)*+(?:[eE][-+]?0+)?(?=(?:{_UNITS})\b|(?![\w-]))", "<n>"),
         # A word's leading name says what kind of id it is, so "order-17" becomes "order-<id>".
         (
             r"(?<![\w-])(?=[\w-]*?0)((?:[A-Z]?[a-z]{2,}+[_-])*)[\w-]++(?:\.(?=[a-zA-Z_-]*+0)[\w-]++)*={0,2}(?<![=])",
@@ -154,9 +160,13 @@ _CHANGING = [
         (r"(?<==)(?:true|false|True|False)\b", "<value>"),
     ]
 ]
-_PLACEHOLDER = r"<(?:n|id|host|path|time|value)>"
-_PLACEHOLDERS = re.compile(rf"[-+$€£]?{_PLACEHOLDER}(?:[ ,.:;/#~|()\[\]'\"+=@-]{{0,4}}{_PLACEHOLDER})*")
+_PLACEHOLDER = rf"(?:<(?:n|id)>(?: ?(?:{_UNITS})\b)?|<(?:host|path|time|value)>)"
+_PLACEHOLDERS = re.compile(rf"[-+$€£/<]?{_PLACEHOLDER}(?:[ ,.:;/#~|()\[\]'\"+=@$-]{{0,4}}{_PLACEHOLDER})*")
 _PUNCTUATION = re.compile(r"[ ,.:;()\[\]'\"]*+\*[ ,.:;()\[\]'\"*]*|([ ,.:;()\[\]'\"]++)")
+
+# Whose login failed is part of the cause, as each account has its own credentials to renew.
+_ACCOUNT = re.compile(r"""(?i)((?:authentication fail|login fail|access denied).{0,120}?\buser)(?=[ =])""")
+_KEEP = "\x01"  # put after a word, it stops the rules above from reading on to the value
 
 _Slot = tuple[int, int, re.Pattern[str]]
 
@@ -187,10 +197,10 @@ def _plan(zeroed: bytes) -> tuple[str, tuple[_Slot, ...]]:
     slots = _find_slots(shape)
     for number, (start, end, _) in reversed(list(enumerate(slots))):
         shape = shape[:start] + chr(_FIRST_MARK + number) + shape[end:]
-    shape = " ".join(shape.split())
+    shape = _ACCOUNT.sub(rf"\1{_KEEP}", " ".join(shape.split()), 1)
     for pattern, replacement in _CHANGING:
         shape = pattern.sub(replacement, shape)
-    shape = shape[:MAX_TEMPLATE]
+    shape = shape.replace(_KEEP, "")[:MAX_TEMPLATE]
     if slots:
         escaped = shape.replace("{", "{{").replace("}", "}}")
         shape = re.sub(_MARK, lambda mark: f"{{{ord(mark[0]) - _FIRST_MARK}}}", escaped)

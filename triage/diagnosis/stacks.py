@@ -26,7 +26,7 @@ _FLATTENED = re.compile(r" (?=at [\w$./<>`]++\(|Caused by: )")
 _SUPPRESSED = re.compile(r"\n[ \t]++Suppressed: .*(?:\n(?!Caused by).*)*")
 _NEXT_CAUSE = re.compile(
     r"\n[ \t]*+(?:Caused [Bb]y:? ?|\[cause\]: |cause: (?=\w*Error)|\[errors\]: \[\s++|---> |Next (?=[\w\\]++: )"
-    r"|\[previous exception\] |(?=[^\s:]++:\d++:in [`']))| ---> "
+    r"|(?=[\w.]++(?<=Exception) : )|\[previous exception\] |(?=[^\s:]++:\d++:in [`']))| ---> "
 )
 _TRAILER = re.compile(r"\n(?:Stack trace:|\[stacktrace\]|[ \t]*+--- End of inner).*", re.DOTALL)
 _NODE_CODE = re.compile(r"\n *+code: '(\w{1,60})'")

@@ -1,0 +1,46 @@
+import io
+import json
+
+import pytest
+from django.core.management import CommandError, call_command
+
+from triage.diagnosis.fingerprint import root_of
+from triage.diagnosis.types import Error
+from triage.management.commands.classify import Command
+
+
+def classify(*arguments):
+    output = io.StringIO()
+    call_command(Command(), *arguments, stdout=output)
+    return [json.loads(line) for line in output.getvalue().splitlines()]
+
+
+def test_standard_input_may_have_a_bom_crlf_blank_lines_and_nulls(monkeypatch):
+    data = b'\xef\xbb\xbf{"type": "KeyError", "stack": null, "id": 1}\r\n\r\n{"message": "cut \\ud83d"}'
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
+    first, second = classify()
+    fingerprint = root_of(Error("KeyError")).fingerprint
+    assert first == {"class": "programmer", "rule": "exception type KeyError", "fingerprint": fingerprint}
+    assert second["class"] == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (b"{", "not JSON"),
+        (b"[]", "object"),
+        (b'{"stack": 1}', "stack"),
+        (b"\xff", "UTF-8"),
+        (b'{"a": 1}', "none of"),
+    ],
+)
+def test_bad_input_is_refused_with_its_line(tmp_path, line, words):
+    path = tmp_path / "errors.jsonl"
+    path.write_bytes(b'{"type": "A"}\n\n' + line)
+    with pytest.raises(CommandError, match=f"Line 3 .*{words}"):
+        classify(str(path))
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(CommandError, match=r"Cannot read .*absent"):
+        classify(str(tmp_path / "absent"))

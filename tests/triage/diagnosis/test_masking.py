@@ -1,0 +1,143 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from triage.diagnosis.diagnose import diagnose
+from triage.diagnosis.masking import DEFAULT_MASKER, MASK, Masker
+from triage.diagnosis.types import Error
+
+seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("login password={} failed", "hunter2"),
+        ("login password={} failed", "a,b;c&d"),
+        ("Server=db;Pwd={};Database=x", "hunter2"),
+        ("User(name=ann, apiKey={})", "abc"),
+        ("GET /x?access_token={}&page=2", "abc"),
+        ('{{"password": "{}", "n": 1}}', 'two \\" words'),
+        ('{{"Card Number": "{}"}}', "x"),
+        ("{{'client_secret': b'{}'}}", "abc"),
+        ('{{:password=>"{}"}}', "abc"),
+        ('{{"password": "{}', "cut off midw"),
+        ('<a><ns:Password type="text">{}</ns:Password></a>', "<![CDATA[a<b]]>"),
+        ('<user password="{}"/>', "abc"),
+        ("a: 1\npassword: {}\nb: 2", "correct horse"),
+        ("sent Authorization: {}", "Digest a=b, c=d"),
+        ("run --password {} now", "abc"),
+        ("postgres://app:{}@db.internal/x", "p@ss/w:rd"),
+        ("redis://:{}@cache:6379", "abc"),
+        ("sent Bearer {} twice", "a1b2c3d4e5"),
+        ("bad {}", "eyJhbGciOiJub25lIn0.eyJhIjoxfQ.c2ln"),
+        ("key {}", "AKIA" + "A" * 16),
+        ("mail to <{}>.", "o'neil+x@example.co.uk"),
+        ("card {} declined", "4111111111111111"),
+        ("card {} 12/29", "4111 1111 1111 1111"),
+        ("card {}.", "3782-822463-10005"),
+        ("to {}", "DE89 3704 0044 0532 0130 00"),
+        ("ssn is {}", "123-45-6789"),
+        ("key {} end", "-----BEGIN PRIVATE KEY-----\nabc\n-----END PRIVATE KEY-----"),
+    ],
+)
+def test_a_secret_in_text_is_masked_and_the_rest_is_kept(text, secret):
+    assert DEFAULT_MASKER.text(text.format(secret)) == text.format(MASK)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "order ORD-2026-000123 at 2026-01-02T03:04:05Z, 1767323045000 ms, 1767323045000004 µs",
+        "41111111-1111-1111-8111-111111111111 and 4111111111111112",
+        "token_count=12 password_changed_at=never secretary=Ann key=order-1",
+        "BadCredentialsException: Bearer token is missing",
+        "Unexpected token: END_OBJECT",
+        "https://example.com:8443/a?order=1 node_modules/pkg@1.2.3/index.js",
+        '{"token": null}',
+        "at Login.<GetToken>d__4.MoveNext(Task<AccessToken> task) in Login.cs:line 3",
+        "email: must not be blank",
+    ],
+)
+def test_what_people_search_for_is_not_masked(text):
+    assert DEFAULT_MASKER.text(text) == text
+
+
+def test_data_is_masked_by_name_and_by_value_in_a_copy():
+    body = {
+        "a": [{"CVV": 123, "note": "ann@example.com", "n": 1.5}],
+        "credentials": {"u": "x"},
+        "token": None,
+    }
+    original = json.dumps(body)
+    expected = {"a": [{"CVV": MASK, "note": MASK, "n": 1.5}], "credentials": MASK, "token": None}
+    assert DEFAULT_MASKER.data(body) == expected
+    assert json.dumps(body) == original
+
+
+def test_names_are_found_in_pairs_and_secrets_in_keys():
+    body = {
+        "h": [["Cookie", "a"]],
+        "p": [{"name": "password", "value": "b"}],
+        "a@example.com": 1,
+        "b@example.com": 2,
+    }
+    expected = {"h": [["Cookie", MASK]], "p": [{"name": "password", "value": MASK}], MASK: 1, f"{MASK} 4": 2}
+    assert DEFAULT_MASKER.data(body) == expected
+
+
+def test_any_depth_is_masked():
+    body = {"password": "x"}
+    for _ in range(20_000):
+        body = {"a": [body]}
+    masked = DEFAULT_MASKER.data(body)
+    while "a" in masked:
+        masked = masked["a"][0]
+    assert masked == {"password": MASK}
+
+
+def test_admins_add_and_exempt_names_and_paths_in_any_case_style():
+    masker = Masker(extra=["loyalty_code", "customer.fullName"], exempt=["support.email", "PageToken"])
+    body = {"customer": [{"full_name": "Ann"}], "full_name": "Shop", "support": {"email": "a@example.com"}}
+    assert masker.data(body) == {**body, "customer": [{"full_name": MASK}]}
+    assert masker.text("LoyaltyCode=a <loyalty-code>b</loyalty-code> page_token=c") == (
+        f"LoyaltyCode={MASK} <loyalty-code>{MASK}</loyalty-code> page_token=c"
+    )
+    assert masker.is_secret("order.customer[0].FULL_NAME")
+    assert (masker.field("X-Api-Key", "a"), masker.field("page-token", "a")) == (MASK, "a")
+
+
+def test_a_title_holds_no_secret():
+    error = Error("LoginError", "ann@example.com sent password=swordfish and nickname=annie for order 17")
+    title = diagnose(error, masker=Masker(extra=["nickname"])).title
+    assert title == "LoginError: <value> sent password=<value> and nickname=<value> for order <n>"
+
+
+values = (
+    st.text(min_size=1)
+    | st.integers()
+    | st.lists(st.text(), max_size=2)
+    | st.fixed_dictionaries({"a": st.text()})
+)
+
+
+@seeded
+@given(values, st.integers(0, 3))
+def test_json_in_text_loses_its_secret_and_stays_json_however_often_it_is_escaped(secret, rounds):
+    text = json.dumps({"password": secret, "order": "A-1"})
+    for _ in range(rounds):
+        text = json.dumps({"inner": text})
+    masked = json.loads(DEFAULT_MASKER.text(text))
+    for _ in range(rounds):
+        masked = json.loads(masked["inner"])
+    assert masked == {"password": MASK, "order": "A-1"}
+
+
+@seeded
+@given(st.uuids(), st.datetimes(), st.integers(10**9, 2 * 10**12))
+def test_ids_and_times_are_never_masked(uuid, time, number):
+    body = {"id": str(uuid), "hex": uuid.hex, "at": time.isoformat(), "n": number, "s": str(number)}
+    assert DEFAULT_MASKER.data(body) == body
+    assert DEFAULT_MASKER.text(json.dumps(body)) == json.dumps(body)
