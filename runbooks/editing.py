@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.db import connection, transaction
-from django.db.models import ProtectedError
+from django.db.models import ProtectedError, QuerySet
 from django.utils import timezone
 
 from runbooks.models import Revision, Runbook, Via
@@ -26,7 +26,7 @@ def lock() -> None:
         cursor.execute("SELECT pg_advisory_xact_lock(hashtext('runbooks'))")
 
 
-def history(slug: str) -> Any:
+def history(slug: str) -> QuerySet[Revision]:
     return Revision.objects.filter(slug=slug).order_by("-number")
 
 
@@ -34,7 +34,7 @@ def history(slug: str) -> Any:
 def save(
     slug: str, content: dict[str, Any], *, base: int, author: str, note: str = "", via: Via = Via.PAGE
 ) -> Runbook:
-    """Save on top of revision `base`, or 0 for a new page. Raises `Conflict` if that is no longer the latest."""
+    """Save on top of revision `base` (0 for a new page), or raise `Conflict` if there is a later one."""
     lock()
     page, latest = Runbook.objects.filter(slug=slug).first(), history(slug).first()
     if page and page.content == content and via in (Via.PAGE, page.via):

@@ -73,7 +73,7 @@ def change(user_id: int, actor: Actor, **values: Any) -> User:
     User.objects.filter(pk=user.pk).update(**changed)
     audit.record(actor, "user.change", f"user:{user.username}", before=before, after=changed)
     if changed.get("is_active") is False:
-        _shut_out(user)
+        shut_out(user)
     elif "email" in changed:
         user.links.all().delete()  # they went to the wrong address
     return user
@@ -95,7 +95,7 @@ def _keep_an_admin(user: User) -> None:
         raise Problem(detail, code="last_admin", status=409)
 
 
-def _shut_out(user: User) -> None:
+def shut_out(user: User) -> None:
     """Otherwise old logins and links would work again on the day that the account is enabled."""
     user.links.all().delete()
     for session in Session.objects.iterator():

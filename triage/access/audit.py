@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from triage import sql
 from triage.access.models import AuditRecord
 from triage.access.roles import Actor
 
 
 def record(actor: Actor, verb: str, target: str, reason: str = "", **details: Any) -> None:
     """Call this inside the transaction that makes the change. Details hold no payload or secret."""
+    reason = sql.storable(reason, len(reason))
     AuditRecord.objects.create(actor=actor.name, verb=verb, target=target, reason=reason, details=details)

@@ -2,6 +2,7 @@ from typing import Any
 
 from django import forms
 from django.contrib.auth import password_validation
+from django.http import HttpRequest, QueryDict
 
 from triage.access.models import User
 from triage.access.roles import PEOPLE_ROLES, Role
@@ -93,6 +94,14 @@ class TokenForm(forms.Form):
         return name
 
 
+class TrailForm(forms.Form):
+    q = forms.CharField(label="Words", required=False, max_length=200, widget=forms.SearchInput)
+    actor = forms.CharField(required=False, max_length=200)
+    verb = forms.CharField(label="Did", required=False, max_length=200)
+    since = forms.DateField(label="From (UTC)", required=False, widget=forms.DateInput({"type": "date"}))
+    until = forms.DateField(label="To", required=False, widget=forms.DateInput({"type": "date"}))
+
+
 def _free(username: str) -> str:
     username = User.normalize_username(username)
     if User.objects.filter(username__iexact=username).exists():
@@ -100,6 +109,6 @@ def _free(username: str) -> str:
     return username
 
 
-def posted(request: Any) -> Any:
+def posted(request: HttpRequest) -> QueryDict | None:
     """What binds a form: an empty POST must show errors, where `request.POST or None` would not."""
     return request.POST if request.method == "POST" else None

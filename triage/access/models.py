@@ -1,3 +1,5 @@
+import json
+
 from django.contrib.auth.models import AbstractUser
 from django.db import models
 from django.db.models.functions import Lower
@@ -69,3 +71,12 @@ class AuditRecord(models.Model):
     target = models.CharField()
     reason = models.TextField(blank=True)
     details = models.JSONField(default=dict)
+
+    @property
+    def summary(self) -> str:
+        """The details, on one line."""
+        return " · ".join(
+            f"{name}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+            for name, value in self.details.items()
+            if value not in (None, "")
+        )

@@ -18,6 +18,7 @@ LOGIN_REDIRECT_URL = "/"
 # Cookies ignore ports, so Django's default name would clash with other apps on localhost.
 SESSION_COOKIE_NAME = "triage_session"
 SESSION_COOKIE_AGE = _env.int("TRIAGE_SESSION_HOURS", default=7 * 24) * 3600
+PROXIES = _env.int("TRIAGE_PROXIES", default=0)
 CSRF_FAILURE_VIEW = "triage.access.views.login.csrf_failure"
 
 # Each takes a bearer credential, and returns the service whose ingest key it is, or None.

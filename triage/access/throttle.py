@@ -4,6 +4,7 @@ import hashlib
 import unicodedata
 from datetime import timedelta
 
+from django.conf import settings
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
@@ -58,8 +59,9 @@ def remember_browser(request: HttpRequest, response: HttpResponse, username: str
 
 
 def address(request: HttpRequest) -> str:
-    """The peer's address. Forwarding headers are ignored, since any client can write them."""
-    return str(request.META.get("REMOTE_ADDR", ""))
+    """The client's address. It can write X-Forwarded-For itself, so only our own proxies' part counts."""
+    hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.META.get("REMOTE_ADDR", "")]
+    return str(hops[max(0, len(hops) - 1 - settings.PROXIES)].strip()[:64] or hops[-1])
 
 
 def _folded(username: str) -> str:

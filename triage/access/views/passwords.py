@@ -1,5 +1,7 @@
 """Choosing a password: as the first admin, from a one-time link, or while logged in."""
 
+from threading import Thread
+
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
@@ -58,10 +60,10 @@ def forgot(request: HttpRequest) -> HttpResponse:
     form = ForgotForm(posted(request))
     asked = bool(settings.EMAIL_URL) and form.is_valid()
     if asked:
-        # The page says the same whether or not the address is known.
+        # The page says the same whether or not the address is known, and does not wait for the mail.
         for user in User.objects.filter(email__iexact=form.cleaned_data["email"], is_active=True, issuer=""):
             if throttle.admit({f"mail:{user.pk}": MAILS_PER_USER}):
-                mail.send_link(user, accounts.reset_link(user, ANONYMOUS))
+                Thread(target=mail.send_link, args=(user, accounts.reset_link(user, ANONYMOUS))).start()
     return render(
         request, "access/forgot.html", {"form": form, "asked": asked, "mail": settings.EMAIL_URL != ""}
     )

@@ -1,0 +1,85 @@
+"""What a runbook may hold, whether it comes from the editor or from a file."""
+
+from typing import Any
+
+from django import forms
+
+from runbooks.models import CLASSES, CONDITIONS, CONTENT_FIELDS
+
+MAX_BODY = 200_000
+MAX_ID = 2**63 - 1
+RESERVED_SLUGS = ("new", "preview")
+
+
+def _choice(label: str, names: tuple[str, ...]) -> forms.ChoiceField:
+    return forms.ChoiceField(
+        label=label,
+        required=False,
+        choices=[("", "Any"), *((name, name) for name in names)],
+        error_messages={"invalid_choice": f"Use one of {', '.join(names)}."},
+    )
+
+
+class LabelsField(forms.CharField):
+    """One `name=value` a line."""
+
+    def prepare_value(self, value: Any) -> Any:
+        return (
+            "\n".join(f"{name}={text}" for name, text in value.items()) if isinstance(value, dict) else value
+        )
+
+    def clean(self, value: Any) -> dict[str, str]:
+        labels = {}
+        for line in filter(str.strip, super().clean(value).splitlines()):
+            name, _, text = (part.strip() for part in line.partition("="))
+            if not (name and text) or name in labels:
+                raise forms.ValidationError(f"Write each label once, as name=value; not “{line}”.")
+            labels[name] = text.strip('"')
+        return labels
+
+
+class BodyField(forms.CharField):
+    def to_python(self, value: Any) -> str:
+        """Browsers send CRLF, which would make every line differ from a file's."""
+        return (super().to_python(value) or "").replace("\r\n", "\n")
+
+
+class RunbookForm(forms.Form):
+    title = forms.CharField(max_length=200)
+    slug = forms.SlugField(label="Address", max_length=100, help_text="As in /runbooks/ADDRESS/.")
+    body = BodyField(label="Markdown", max_length=MAX_BODY, widget=forms.Textarea({"rows": 26}))
+    group = forms.IntegerField(label="Group id", required=False, min_value=1, max_value=MAX_ID)
+    code = forms.CharField(label="Error code", required=False, max_length=200)
+    source = forms.CharField(required=False, max_length=200)
+    error_class = _choice("Class", CLASSES)
+    condition = _choice("Alert condition", CONDITIONS)
+    labels = LabelsField(
+        label="Alertmanager labels",
+        required=False,
+        max_length=5000,
+        widget=forms.Textarea({"rows": 1, "placeholder": "alertname=DiskFull"}),
+    )
+
+    def clean_slug(self) -> str:
+        slug: str = self.cleaned_data["slug"]
+        if slug in RESERVED_SLUGS:
+            raise forms.ValidationError(f"“{slug}” is the address of one of our own pages. Choose another.")
+        return slug
+
+    @property
+    def content(self) -> dict[str, Any]:
+        return {name: self.cleaned_data[name] for name in CONTENT_FIELDS}
+
+
+class EditorForm(RunbookForm):
+    note = forms.CharField(label="What you changed, and why", required=False, max_length=200)
+    base = forms.IntegerField(widget=forms.HiddenInput, min_value=0, max_value=2**31 - 1, initial=0)
+
+
+class AlertForm(forms.Form):
+    alert = forms.IntegerField(min_value=1, max_value=MAX_ID)
+
+
+class TickForm(AlertForm):
+    tick = forms.CharField(required=False, max_length=MAX_BODY)
+    untick = forms.CharField(required=False, max_length=MAX_BODY)

@@ -1,0 +1,72 @@
+"""Loading a team's runbooks from a folder."""
+
+from enum import StrEnum
+from pathlib import Path, PurePosixPath
+
+from django.db import transaction
+
+from runbooks import editing, files
+from runbooks.editing import Refused
+from runbooks.files import File
+from runbooks.models import Via
+
+AUTHOR = "command line"
+
+
+class Outcome(StrEnum):
+    CREATED = "created"
+    UPDATED = "updated"
+    UNCHANGED = "unchanged"
+    KEPT = "kept as it was last changed in the browser"
+    CONFLICT = "not loaded: it was changed in the browser, and the file differs"
+
+
+@transaction.atomic
+def sync(folder: Path, *, force: bool = False, dry_run: bool = False) -> list[tuple[File, Outcome]]:
+    """Load nothing if any file is broken."""
+    found = _read_all(folder)
+    editing.lock()
+    outcomes = [(file, _load(file, force)) for file in found]
+    transaction.set_rollback(dry_run)
+    return outcomes
+
+
+def _names(folder: Path) -> list[PurePosixPath]:
+    """The Markdown files, but for hidden ones and the folder's own README."""
+    paths = (path for path in folder.rglob("*") if path.suffix.lower() in (".md", ".markdown"))
+    names = sorted(PurePosixPath(path.relative_to(folder)) for path in paths if path.is_file())
+    visible = (name for name in names if not any(part.startswith(".") for part in name.parts))
+    return [name for name in visible if str(name).lower() not in ("readme.md", "index.md", "_index.md")]
+
+
+def _read_all(folder: Path) -> list[File]:
+    found: dict[str, File] = {}
+    faults = []
+    for name in _names(folder):
+        try:
+            file = files.read(folder, name)
+        except Refused as fault:
+            faults.append(f"{name}: {fault}")
+            continue
+        if (first := found.setdefault(file.slug, file)) is not file:
+            faults.append(
+                f"{name}: {first.name} has the same address. Give one a `slug` in its front matter."
+            )
+    if faults:
+        raise Refused("\n".join(["Nothing was loaded.", *faults]))
+    if not found:
+        raise Refused(f"There are no Markdown files in {folder}.")
+    return list(found.values())
+
+
+def _load(file: File, force: bool) -> Outcome:
+    history = editing.history(file.slug)
+    latest = history.first()
+    exists = bool(latest and not latest.deleted)
+    same = bool(latest and exists and latest.content == file.content)
+    if latest and latest.via == Via.PAGE and not (same or force):
+        synced = history.filter(via=Via.SYNC).first()
+        return Outcome.KEPT if synced and synced.content == file.content else Outcome.CONFLICT
+    base = latest.number if latest else 0
+    editing.save(file.slug, file.content, base=base, author=AUTHOR, note=f"From {file.name}", via=Via.SYNC)
+    return Outcome.UNCHANGED if same else Outcome.UPDATED if exists else Outcome.CREATED

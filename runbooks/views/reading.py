@@ -1,0 +1,97 @@
+"""Finding a runbook and following it."""
+
+from django.core.exceptions import BadRequest
+from django.db.models import Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST, require_safe
+
+from runbooks import editing, files, ticks
+from runbooks.document import Document
+from runbooks.forms import AlertForm, TickForm
+from runbooks.models import Revision, Runbook
+from runbooks.views.guard import needs
+
+MAX_SEARCH_WORDS = 20
+SEARCHED = ("title", "slug", "body", "code", "source", "labels")
+
+
+@needs("view_runbook")
+@require_safe
+def index(request: HttpRequest) -> HttpResponse:
+    words = request.GET.get("q", "").lower().split()[:MAX_SEARCH_WORDS]
+    found = Runbook.objects.order_by("title")
+    for word in words:
+        found = found.filter(Q(*((f"{name}__icontains", word) for name in SEARCHED), _connector=Q.OR))
+    pages = sorted(found, key=lambda page: -sum(word in page.title.lower() for word in words))
+    rows = [(page, _excerpt(page.body, words)) for page in pages]
+    shelves = {
+        "Your team's": [row for row in rows if not row[0].built_in],
+        "For each class of failure": [
+            row for row in rows if row[0].built_in and row[0].slug.startswith("class-")
+        ],
+        "For each alert": [row for row in rows if row[0].built_in and not row[0].slug.startswith("class-")],
+    }
+    gone = Revision.objects.filter(deleted=True).exclude(slug__in=Runbook.objects.values("slug"))
+    context = {
+        "shelves": {"Results": rows} if words else shelves,
+        "searching": bool(words),
+        "deleted": gone.order_by("slug", "-number").distinct("slug").defer("body"),
+    }
+    return render(request, "runbooks/list.html", context)
+
+
+def _excerpt(body: str, words: list[str]) -> str:
+    """The line that holds the first of the words, from a little before it."""
+    for line in body.splitlines() if words else ():
+        if (at := line.lower().find(words[0])) >= 0:
+            start = max(0, at - 40)
+            return ("…" if start else "") + line[start : at + 160].strip("#|*- ")
+    return ""
+
+
+@needs("view_runbook")
+@require_safe
+def page(request: HttpRequest, slug: str) -> HttpResponse:
+    if not Runbook.objects.filter(slug=slug).exists() and editing.history(slug).exists():
+        return redirect("runbooks:history", slug)  # an old notification still links here
+    runbook = get_object_or_404(Runbook, slug=slug)
+    alert = alert_of(request)
+    document = Document(runbook.body, alert=alert, group=runbook.group)
+    latest = ticks.latest(alert) if alert else {}
+    context = {
+        "runbook": runbook,
+        "alert": alert,
+        "document": document,
+        "blocks": [
+            (block, [(step, latest.get(step.text)) for step in block.steps]) for block in document.blocks
+        ],
+        "done": sum(step.text in latest and latest[step.text].done for step in document.steps),
+    }
+    return render(request, "runbooks/page.html", context)
+
+
+def alert_of(request: HttpRequest) -> int | None:
+    """A mangled link still shows the runbook, only without its alert."""
+    query = AlertForm(request.GET)
+    return query.cleaned_data["alert"] if query.is_valid() else None
+
+
+@needs("add_tick")
+@require_POST
+def tick(request: HttpRequest, slug: str) -> HttpResponse:
+    runbook = get_object_or_404(Runbook, slug=slug)
+    form = TickForm(request.POST)
+    if not form.is_valid() or not (step := form.cleaned_data["tick"] or form.cleaned_data["untick"]):
+        raise BadRequest
+    alert = form.cleaned_data["alert"]
+    ticks.record(alert, step, done=bool(form.cleaned_data["tick"]), actor=request.user.get_username())
+    return redirect(f"{runbook.get_absolute_url()}?alert={alert}")
+
+
+@needs("view_runbook")
+@require_safe
+def download(request: HttpRequest, slug: str) -> HttpResponse:
+    text = files.write(get_object_or_404(Runbook, slug=slug))
+    headers = {"Content-Disposition": f'attachment; filename="{slug}.md"'}
+    return HttpResponse(text, content_type="text/markdown; charset=utf-8", headers=headers)

@@ -1,0 +1,141 @@
+"""Writing a runbook, and going back through its revisions."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.core.exceptions import BadRequest
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
+
+from runbooks import editing, files, sections, shipped
+from runbooks.document import Document
+from runbooks.forms import MAX_BODY, EditorForm
+from runbooks.models import BUILT_IN, MATCH_FIELDS, Revision, Runbook, Via
+from runbooks.views.guard import needs
+from runbooks.views.reading import alert_of
+
+form_page = require_http_methods(["GET", "HEAD", "POST"])
+
+
+@needs("add_runbook")
+@form_page
+def new(request: HttpRequest) -> HttpResponse:
+    """The query string fills in the form, so that a group's page can offer to write its runbook."""
+    initial = {name: request.GET.get(name) for name in ("title", "slug", *MATCH_FIELDS)}
+    return _editor(request, None, initial | {"body": sections.OUTLINE})
+
+
+@needs("change_runbook")
+@form_page
+def edit(request: HttpRequest, slug: str) -> HttpResponse:
+    # From the history, so that text typed while someone else deleted the page is not met by a 404.
+    latest = editing.history(slug).first()
+    if not latest:
+        raise Http404
+    return _editor(request, latest, latest.content | {"slug": slug, "base": latest.number})
+
+
+def _editor(request: HttpRequest, latest: Revision | None, initial: dict[str, Any]) -> HttpResponse:
+    form = EditorForm(request.POST.copy() if request.method == "POST" else None, initial=initial)
+    form.fields["slug"].disabled = latest is not None
+    context: dict[str, Any] = {"form": form, "latest": latest}
+    if form.is_valid():
+        slug, base, note = (form.cleaned_data[name] for name in ("slug", "base", "note"))
+        try:
+            runbook = editing.save(slug, form.content, base=base, author=_name(request), note=note)
+            alert = alert_of(request)
+            return redirect(runbook.get_absolute_url() + (f"?alert={alert}" if alert else ""))
+        except editing.Conflict as conflict:
+            context |= _conflict(form, conflict) if latest else _taken(form)
+    context["document"] = Document((form["body"].value() or "")[:MAX_BODY])
+    context["match_fields"] = [form[name] for name in MATCH_FIELDS]
+    return render(request, "runbooks/edit.html", context, status=409 if "conflict" in context else 200)
+
+
+def _conflict(form: EditorForm, conflict: editing.Conflict) -> dict[str, Any]:
+    """Show the other person's change beside the text as typed. Saving again is then a choice."""
+    started_from = editing.history(conflict.latest.slug).filter(number=form.cleaned_data["base"]).first()
+    form.data["base"] = str(conflict.latest.number)  # type: ignore[index]
+    before = files.write(started_from) if started_from else ""
+    return {"conflict": conflict, "before": before, "after": files.write(conflict.latest)}
+
+
+def _taken(form: EditorForm) -> dict[str, Any]:
+    form.add_error("slug", "Another runbook has this address.")
+    return {}
+
+
+@needs("change_runbook")
+@require_POST
+def preview(request: HttpRequest) -> HttpResponse:
+    return render(
+        request, "runbooks/preview.html", {"document": Document(request.POST.get("body", "")[:MAX_BODY])}
+    )
+
+
+@needs("view_runbook")
+@require_safe
+def history(request: HttpRequest, slug: str, number: int | None = None) -> HttpResponse:
+    revisions = editing.history(slug)
+    latest = revisions.first()
+    if not latest:
+        raise Http404
+    shown = get_object_or_404(revisions, number=number) if number else latest
+    previous = revisions.filter(number__lt=shown.number).first()
+    context = {
+        "revisions": revisions.defer("body"),
+        "latest": latest,
+        "shown": shown,
+        "before": files.write(previous) if previous and not previous.deleted else "",
+        "after": "" if shown.deleted else files.write(shown),
+        "now": "" if latest.deleted else files.write(latest),
+    }
+    if slug in BUILT_IN and latest.via != Via.BUILT_IN:
+        context["shipped"] = files.write(Runbook(**shipped.content(slug)))
+    return render(request, "runbooks/history.html", context)
+
+
+@needs("change_runbook")
+@require_POST
+def restore(request: HttpRequest, slug: str, number: int) -> HttpResponse:
+    revision = get_object_or_404(Revision, slug=slug, number=number)
+    return _replace(request, slug, revision.content, f"Restored revision {number}", Via.PAGE)
+
+
+@needs("change_runbook")
+@require_POST
+def reset(request: HttpRequest, slug: str) -> HttpResponse:
+    if slug not in BUILT_IN:
+        raise Http404
+    return _replace(request, slug, shipped.content(slug), "Went back to the built-in text", Via.BUILT_IN)
+
+
+def _replace(request: HttpRequest, slug: str, content: dict[str, Any], note: str, via: Via) -> HttpResponse:
+    try:
+        base = int(request.POST.get("base", ""))
+        runbook = editing.save(slug, content, base=base, author=_name(request), note=note, via=via)
+    except ValueError:
+        raise BadRequest from None
+    except editing.Conflict as conflict:
+        messages.error(request, f"Nothing was changed. {conflict}")
+        return redirect("runbooks:history", slug)
+    messages.success(request, f"{note}.")
+    return redirect(runbook)
+
+
+@needs("delete_runbook")
+@require_POST
+def delete(request: HttpRequest, slug: str) -> HttpResponse:
+    runbook = get_object_or_404(Runbook, slug=slug)
+    try:
+        editing.delete(slug, author=_name(request))
+    except editing.Refused as refusal:
+        messages.error(request, str(refusal))
+        return redirect(runbook)
+    messages.success(request, f"Deleted “{runbook.title}”. It can be restored from the foot of this list.")
+    return redirect("runbooks:list")
+
+
+def _name(request: HttpRequest) -> str:
+    return request.user.get_username()

@@ -1,0 +1,27 @@
+from django.conf import settings
+from django.contrib.sessions.models import Session
+from django.utils import timezone
+
+from triage import sql
+from triage.access import throttle
+from triage.access.models import Link, Try
+from triage.scheduling import every
+
+LEAST_AUDIT_DAYS = 90  # the table's trigger refuses to delete anything younger
+BATCH = 5000
+
+# By the database's clock, which is the one that the trigger reads.
+_FORGET_OLD_RECORDS = """
+    DELETE FROM access_auditrecord WHERE id IN (
+        SELECT id FROM access_auditrecord WHERE at < now() - make_interval(days => %s) LIMIT %s
+    )
+"""
+
+
+@every(3600)
+def forget_expired() -> bool:
+    now = timezone.now()
+    Session.objects.filter(expire_date__lt=now).delete()
+    Link.objects.filter(expires_at__lt=now).delete()
+    Try.objects.filter(at__lt=now - throttle.WINDOW).delete()
+    return sql.run(_FORGET_OLD_RECORDS, [max(settings.AUDIT_DAYS, LEAST_AUDIT_DAYS), BATCH]) == BATCH

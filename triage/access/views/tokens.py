@@ -1,0 +1,36 @@
+"""The page where admins make and revoke API tokens."""
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from triage import paging
+from triage.access import tokens
+from triage.access.forms import TokenForm, posted
+from triage.access.models import Token
+from triage.access.roles import Role, actor_of, requires
+from triage.access.views.login import form_page
+
+
+@requires(Role.ADMIN)
+@never_cache
+@form_page
+def index(request: HttpRequest) -> HttpResponse:
+    form, secret = TokenForm(posted(request)), None
+    if form.is_valid():
+        # Answered without a redirect, which would have to store the secret to carry it.
+        form, secret = TokenForm(), tokens.issue(**form.cleaned_data, actor=actor_of(request))
+    page = paging.newest_first(Token.objects.all(), 100, request.GET.get("cursor"))
+    context = {"form": form, "secret": secret, "page": page}
+    return render(request, "access/tokens.html", context)
+
+
+@requires(Role.ADMIN)
+@require_POST
+def revoke(request: HttpRequest, token_id: int) -> HttpResponse:
+    token = get_object_or_404(Token, pk=token_id)
+    tokens.revoke(token, actor_of(request))
+    messages.success(request, f"Revoked {token.name}. Calls with it are refused from now on.")
+    return redirect("tokens")

@@ -1,0 +1,42 @@
+"""The audit trail's page and exports."""
+
+from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_GET, require_safe
+
+from triage import paging
+from triage.access import audit, trail
+from triage.access.forms import TrailForm
+from triage.access.roles import Role, actor_of, requires
+from triage.problems import Problem
+
+FORMATS = {
+    "csv": (trail.as_csv, "text/csv; charset=utf-8"),
+    "jsonl": (trail.as_json_lines, "application/x-ndjson"),
+}
+
+
+@requires(Role.ADMIN)
+@require_safe
+def index(request: HttpRequest) -> HttpResponse:
+    form, page = TrailForm(request.GET), None
+    if form.is_valid():
+        page = paging.newest_first(trail.search(**form.cleaned_data), 100, request.GET.get("cursor"))
+    return render(request, "access/audit.html", {"form": form, "page": page})
+
+
+@requires(Role.ADMIN)
+@require_GET
+def export(request: HttpRequest, extension: str) -> StreamingHttpResponse:
+    if extension not in FORMATS:
+        raise Http404
+    form = TrailForm(request.GET)
+    for field, errors in form.errors.items():
+        raise Problem(f"{field}: {errors[0]}", field=field)
+    asked = {name: str(value) for name, value in form.cleaned_data.items() if value}
+    audit.record(actor_of(request), "audit.export", "audit trail", format=extension, filter=asked)
+    write, content_type = FORMATS[extension]
+    headers = {"Content-Disposition": f'attachment; filename="audit.{extension}"'}
+    return StreamingHttpResponse(
+        write(trail.search(**form.cleaned_data)), content_type=content_type, headers=headers
+    )
