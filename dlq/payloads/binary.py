@@ -1,0 +1,183 @@
+"""MessagePack, Avro and Protobuf, read into values that JSON can show."""
+
+import base64
+import io
+import json
+import struct
+from collections.abc import Iterator
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+from uuid import UUID
+
+import fastavro
+import msgspec
+from fastavro._read_py import read_data  # the compiled reader has no limit on depth or length
+from fastavro.io.binary_decoder import BinaryDecoder
+from fastavro.schema import SchemaParseException
+from google.protobuf import descriptor_pool, json_format, message_factory, unknown_fields
+from google.protobuf.descriptor import FileDescriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+
+from dlq.conventions.values import printable
+from dlq.payloads import registry
+from dlq.payloads.registry import Undecodable
+
+MOST_VALUES = 200_000
+DEEPEST = 100
+_MISMATCH = (
+    ValueError, LookupError, TypeError, EOFError, ArithmeticError, RecursionError, AttributeError,
+    struct.error, SchemaParseException, DecodeError, json_format.Error,
+)  # fmt: skip
+_WELL_KNOWN = ("any", "descriptor", "duration", "empty", "field_mask", "struct", "timestamp", "wrappers")
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(_plain(value, DEEPEST, iter(range(MOST_VALUES, 0, -1))), ensure_ascii=False)
+
+
+def _plain(value: Any, depth: int, allowance: Iterator[int]) -> Any:
+    if not depth or not next(allowance, 0):
+        raise Undecodable(f"It has more than {MOST_VALUES:,} values, or {DEEPEST} levels.")
+    match value:
+        case dict():
+            return {
+                str(_plain(k, depth - 1, allowance)): _plain(v, depth - 1, allowance)
+                for k, v in value.items()
+            }
+        case list() | tuple():
+            return [_plain(item, depth - 1, allowance) for item in value]
+        case msgspec.msgpack.Ext():
+            return {"extension": value.code, "bytes_base64": base64.b64encode(value.data).decode()}
+        case bytes():
+            text, kind = printable(value)
+            return text if kind == "text" else {"bytes_base64": base64.b64encode(value).decode()}
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def messagepack(data: bytes) -> str:
+    try:
+        value = msgspec.msgpack.decode(data)
+    except _MISMATCH:
+        raise Undecodable("It is not valid MessagePack.") from None
+    return as_json(value)
+
+
+def schema_address(frame: bytes) -> tuple[str, bytes] | None:
+    """Where a registry keeps the schema that these bytes name, and the bytes that follow."""
+    if frame[:1] == b"\0" and len(frame) >= 5:
+        return f"schemas/ids/{int.from_bytes(frame[1:5])}", frame[5:]
+    if frame[:1] == b"\1" and len(frame) >= 17:
+        return f"schemas/guids/{UUID(bytes=frame[1:17])}", frame[17:]
+    return None
+
+
+def with_schema(url: str, path: str, data: bytes) -> tuple[str, str]:
+    """The format and the JSON text."""
+    kind = registry.fetch(url, path).kind
+    try:
+        if kind == "JSON":
+            return "json", data.decode()
+        return (
+            ("protobuf", _protobuf(url, path, data))
+            if kind == "PROTOBUF"
+            else ("avro", _avro(url, path, data))
+        )
+    except Undecodable:
+        raise
+    except _MISMATCH:
+        raise Undecodable(f"It does not fit its {kind.title()} schema, {path}.") from None
+
+
+class _BoundedDecoder(BinaryDecoder):
+    """An array of nulls takes no bytes, so three bytes can claim a million items."""
+
+    items = 0
+
+    def iter_array(self) -> Iterator[None]:
+        for _ in super().iter_array():  # type: ignore[no-untyped-call]
+            self.items += 1
+            if self.items > MOST_VALUES:
+                raise Undecodable(f"It has more than {MOST_VALUES:,} values.")
+            yield None
+
+
+@lru_cache(maxsize=256)
+def _avro_schema(url: str, path: str) -> tuple[Any, dict[str, Any]]:
+    schema = registry.fetch(url, path)
+    named: dict[str, Any] = {}
+    for each in registry.dependencies(url, schema).values():
+        fastavro.parse_schema(json.loads(each.schema), named)
+    return fastavro.parse_schema(json.loads(schema.schema), named), named
+
+
+def _avro(url: str, path: str, data: bytes) -> str:
+    schema, named = _avro_schema(url, path)
+    stream = io.BytesIO(data)
+    value = read_data(_BoundedDecoder(stream), schema, {"writer": named, "reader": {}})
+    if stream.read(1):
+        raise ValueError("Bytes are left over.")
+    return as_json(value)
+
+
+@lru_cache(maxsize=256)
+def _protobuf_file(url: str, path: str) -> FileDescriptor:
+    schema = registry.fetch(url, path)
+    pool = descriptor_pool.DescriptorPool()
+    for name in _WELL_KNOWN:
+        pool.AddSerializedFile(import_module(f"google.protobuf.{name}_pb2").DESCRIPTOR.serialized_pb)
+    for name, each in [*registry.dependencies(url, schema).items(), ("(the message)", schema)]:
+        if not name.startswith("google/protobuf/"):
+            file = FileDescriptorProto.FromString(base64.b64decode(each.schema))
+            file.name = name
+            pool.Add(file)
+    found: FileDescriptor = pool.FindFileByName("(the message)")
+    return found
+
+
+def _protobuf(url: str, path: str, data: bytes) -> str:
+    """The payload starts with the positions, level by level, of its type in the schema's file."""
+    file, stream = _protobuf_file(url, path), io.BytesIO(data)
+    read = BinaryDecoder(stream).read_long  # type: ignore[no-untyped-call]
+    first, *rest = [read() for _ in range(read())] or [0]
+    declared = FileDescriptorProto.FromString(file.serialized_pb).message_type[first]
+    descriptor = file.message_types_by_name[declared.name]
+    for position in rest:
+        descriptor = descriptor.nested_types[position]
+    message = message_factory.GetMessageClass(descriptor).FromString(stream.read())
+    return as_json(
+        json_format.MessageToDict(
+            message,
+            always_print_fields_with_no_presence=True,
+            preserving_proto_field_name=True,
+            descriptor_pool=file.pool,
+        )
+    )
+
+
+def bare_protobuf(data: bytes) -> str:
+    """Fields by number, for a body whose schema is not known."""
+    try:
+        return as_json(_numbered(data, depth=8))
+    except DecodeError:
+        raise Undecodable("It is not valid Protobuf.") from None
+
+
+def _numbered(data: bytes, depth: int) -> dict[int, Any]:
+    fields: dict[int, list[Any]] = {}
+    for field in unknown_fields.UnknownFieldSet(Empty.FromString(data)):  # type: ignore[attr-defined]
+        if not field.field_number or not isinstance(field.data, int | bytes):
+            raise DecodeError  # a group, which no current schema has
+        fields.setdefault(field.field_number, []).append(_guess(field.data, depth))
+    return {number: values if len(values) > 1 else values[0] for number, values in fields.items()}
+
+
+def _guess(value: int | bytes, depth: int) -> Any:
+    if isinstance(value, int) or not depth or printable(value)[1] == "text":
+        return value
+    try:
+        return _numbered(value, depth - 1)
+    except DecodeError:
+        return value

@@ -1,0 +1,189 @@
+"""From a message's bytes to unmasked text in a syntax that can be scanned."""
+
+import base64
+import codecs
+import json
+import re
+import zlib
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dlq import conventions
+from dlq.message import Message
+from dlq.payloads import binary, jsontext
+from dlq.payloads.registry import URL_OPTION, RegistryDown, Undecodable
+
+LARGEST_INFLATED = 32 * 2**20
+LARGEST_BINARY = 4 * 2**20
+MOST_LAYERS = 3
+_CONTENT_TYPES = frozenset(("content-type", "content_type", "contenttype"))
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_CHARSET = re.compile(r"""(?:charset|encoding)=["']?([\w.:-]{1,40})""")
+_FORM = re.compile(r"[\w.%\[\]+-]++=[^=&\s][^&\s]*+(?:&[\w.%\[\]+-]++=[^&\s]*+)*+")
+_BASE64 = re.compile(r"(?:eyJ|H4sI)[A-Za-z0-9+/]*+={0,2}")
+_COMPRESSED = (b"\x1f\x8b", b"\x78\x01", b"\x78\x9c", b"\x78\xda")
+_MESSAGEPACK_STARTS = frozenset((*range(0x81, 0xA0), *range(0xDC, 0xE0)))
+_PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+
+
+class Document(Struct, frozen=True, gc=False):
+    format: str
+    syntax: str = ""  # "json", "xml", "form" or "text"; empty if there is no text
+    text: str = ""
+    problem: str = ""
+    maskable: bool = True
+    passing: bool = False  # the problem may go away by itself
+
+
+def decode(message: Message, options: Mapping[str, str]) -> Document:
+    """Never raises: what cannot be decoded is "hex", with the reason."""
+    if not message.body:
+        return Document("null" if message.body is None else "empty")
+    url = options.get(URL_OPTION.name, "")
+    frame = message.header("__value_schema_id") if url else None
+    try:
+        body = (frame.value or b"") + message.body if frame else message.body
+        return _decode(body, _content_type(message), url, MOST_LAYERS)
+    except Undecodable as error:
+        return Document("hex", problem=str(error), maskable=False, passing=isinstance(error, RegistryDown))
+
+
+def recognise(text: str) -> Document:
+    start = text[:256].lstrip()[:1]
+    if start in ("{", "["):
+        fault = jsontext.fault(text)
+        if not fault:
+            return Document("json", "json", text)
+        looks_like_json = start == "{" or text[:256].lstrip("[ \r\n\t").startswith(("{", '"'))
+        return Document("text", "text", text, f"It is not valid JSON: {fault}." if looks_like_json else "")
+    if start == "<":
+        return Document("xml", "xml", text)
+    if start == '"' and not jsontext.fault(text):
+        return Document("json", "json", text)
+    return Document("form", "form", text) if _FORM.fullmatch(text) else Document("text", "text", text)
+
+
+def _content_type(message: Message) -> str:
+    declared = message.properties.get("content_type") or next(
+        (conventions.show(h)[0] for h in message.headers if h.name.lower() in _CONTENT_TYPES), ""
+    )
+    # Kombu and Spring AMQP put the charset where AMQP meant the compression to go.
+    return f"{declared}; charset={message.properties.get('content_encoding') or ''}".lower()
+
+
+def _decode(data: bytes, declared: str, url: str, layers: int) -> Document:
+    if not layers:
+        raise Undecodable(f"It is wrapped more than {MOST_LAYERS - 1} times.")
+    if data.startswith(_COMPRESSED):
+        return _wrapped("gzip", _decode(_inflate(data), declared, url, layers - 1))
+    if "python-serialize" in declared or (data.startswith(_PICKLE_STARTS) and data.endswith(b".")):
+        raise Undecodable("It is a Python pickle, which is never loaded, because loading it runs code.")
+    text = None if "protobuf" in declared or "msgpack" in declared else _text(data, declared)
+    if text is None:
+        return _binary(data, declared, url)
+    if text.startswith(("eyJ", "H4sI")) and len(text) % 4 == 0 and _BASE64.fullmatch(text):
+        return _wrapped("base64", _decode(base64.b64decode(text), declared, url, layers - 1))
+    document = recognise(text)
+    if document.syntax == "json" and '"specversion"' in text:
+        return _cloud_event(document, url, layers)
+    return document
+
+
+def _wrapped(wrapper: str, inner: Document) -> Document:
+    return replace(inner, format=f"{wrapper}+{inner.format}")
+
+
+def _inflate(data: bytes) -> bytes:
+    parts, room = [], LARGEST_INFLATED
+    for _ in range(100):  # a gzip stream may have several members
+        inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32)
+        try:
+            parts.append(inflater.decompress(data, room + 1))
+        except zlib.error:
+            raise Undecodable("It starts like gzip, but is damaged.") from None
+        room, data = room - len(parts[-1]), inflater.unused_data
+        if room < 0:
+            raise Undecodable(f"It inflates to more than {LARGEST_INFLATED >> 20} MiB.")
+        if not inflater.eof:
+            raise Undecodable("It is gzip, but cut short.")
+        if not data:
+            return b"".join(parts)
+    raise Undecodable("It is gzip of more than 100 members.")
+
+
+def _text(data: bytes, declared: str) -> str | None:
+    try:
+        text = data.decode(_charset(data, declared)).removeprefix("\ufeff")
+    except (ValueError, LookupError):
+        return None
+    return None if _CONTROL.search(text, 0, 4096) else text
+
+
+def _charset(data: bytes, declared: str) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if data.startswith(b"<?xml"):
+        declared += " " + data[:200].partition(b">")[0].decode("latin-1")
+    for name in _CHARSET.findall(declared):
+        try:
+            codec = codecs.lookup(name).name
+        except LookupError:
+            continue
+        # Python has codecs that are no charsets, and some of them take quadratic time.
+        if codec.startswith(("utf-", "iso", "cp", "koi", "gb", "big5", "euc", "shift", "mac", "tis")):
+            return codec
+    return "utf-8"
+
+
+def _binary(data: bytes, declared: str, url: str) -> Document:
+    if len(data) > LARGEST_BINARY:
+        raise Undecodable(f"It is not text, and larger than the {LARGEST_BINARY >> 20} MiB that are decoded.")
+    if address := binary.schema_address(data):
+        return _framed(*address, url)
+    if "msgpack" in declared:
+        return Document("msgpack", "json", binary.messagepack(data))
+    try:
+        if data[:1] and data[0] in _MESSAGEPACK_STARTS and "protobuf" not in declared:
+            return Document("msgpack", "json", binary.messagepack(data))
+        problem = "Without a schema its fields have no names, so it cannot be masked."
+        return Document("protobuf", "json", binary.bare_protobuf(data), problem, maskable=False)
+    except Undecodable:
+        if "protobuf" in declared:
+            raise
+    charset = _charset(data, declared).upper()
+    raise Undecodable(f"It is neither {charset} text nor a binary format that is known.")
+
+
+def _framed(path: str, data: bytes, url: str) -> Document:
+    if data.startswith(b"{") and (text := _text(data, "")):
+        return recognise(text)
+    if not url:
+        raise Undecodable("It is not text. If it is Avro or Protobuf, give the source a Schema Registry URL.")
+    kind, text = binary.with_schema(url, path, data)
+    return recognise(text) if kind == "json" else Document(kind, "json", text)
+
+
+def _cloud_event(document: Document, url: str, layers: int) -> Document:
+    """Put the data that the event carries as base64 where it can be read and masked."""
+    try:
+        event = msgspec.json.decode(document.text, type=dict[str, msgspec.Raw])
+    except (ValueError, RecursionError):
+        return document
+    if "specversion" not in event:
+        return document
+    if "data_base64" not in event:
+        return replace(document, format="cloudevents")
+    try:
+        data = msgspec.json.decode(event.pop("data_base64"), type=bytes)
+        inner = _decode(data, bytes(event.get("datacontenttype", b"")).decode().lower(), url, layers - 1)
+        if not inner.maskable:
+            raise Undecodable(inner.problem)
+    except ValueError as error:
+        why = str(error) if isinstance(error, Undecodable) else "It is not base64."
+        problem, passing = f"Its data cannot be shown. {why}", isinstance(error, RegistryDown)
+        return Document("cloudevents", "json", document.text, problem, passing=passing)
+    event["data"] = msgspec.Raw(inner.text if inner.syntax == "json" else json.dumps(inner.text))
+    return Document(f"cloudevents+{inner.format}", "json", msgspec.json.encode(event).decode())

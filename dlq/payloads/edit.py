@@ -1,0 +1,157 @@
+"""Edits to a body. What an edit does not touch stays byte for byte, masked values included."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from msgspec import Struct
+
+from dlq.message import Message
+from dlq.payloads import jsontext, restoring, splicing, view
+from dlq.payloads.decoding import Document, decode, recognise
+from dlq.payloads.pieces import shown
+from dlq.payloads.splicing import EditError
+from dlq.payloads.veil import Veil, hides_arguments
+from triage.diagnosis.masking import MASK, Masker
+
+__all__ = ["Edit", "EditError", "apply", "check", "diff", "editable_text"]
+
+LARGEST_EDITABLE = 2**20
+MOST_PATHS = 100
+_MARGIN = "\ufeff \t\r\n"
+_DOT = re.compile(r"(?<!\\)\.")
+_POSITION = re.compile(r"\[(\d+|\*)\]")
+_NEWLINE = re.compile(r"\r\n?|\n")
+
+
+class Edit(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """Either a whole new body, or fields of a JSON body to set and remove."""
+
+    body: str | None = None
+    set: dict[str, str] = {}  # by dotted path, as JSON text
+    remove: list[str] = []
+
+
+def check(edit: Edit) -> None:
+    """Refuse what could not be applied to any body."""
+    if (edit.body is None) == (not edit.set and not edit.remove):
+        raise EditError("Give either a new body, or fields to set or remove.")
+    if len(edit.set) + len(edit.remove) > MOST_PATHS:
+        raise EditError(f"An edit may name at most {MOST_PATHS} fields.")
+    paths = [*edit.set, *edit.remove]
+    if re.search("[\0\ud800-\udfff]", "".join([edit.body or "", *paths, *edit.set.values()])):
+        raise EditError("The edit holds a NUL or half a character. In JSON, write it as an escape.")
+    for path in paths:
+        if not all(_steps(path)):
+            raise EditError(f"“{path}” is not a path. Write one like customer.country or items.0.sku.")
+    for path, value in edit.set.items():
+        if path in edit.remove:
+            raise EditError(f"“{path}” is both set and removed.")
+        if fault := jsontext.fault(value):
+            raise EditError(f'The value for “{path}” is not JSON: {fault}. Text needs quotes, as in "EUR".')
+        if MASK in value:
+            raise EditError(f"The value for “{path}” holds {MASK}. Write the real value.")
+
+
+def apply(edit: Edit, body: bytes | None, masker: Masker | None) -> bytes:
+    check(edit)
+    try:
+        if edit.body is None:
+            return _patch(edit, _plain(body)).encode()
+        return _rewrite(edit.body, body, masker).encode()
+    except RecursionError:
+        raise EditError("The body is nested too deeply to be edited.") from None
+
+
+def editable_text(message: Message, masker: Masker | None) -> str | None:
+    """The body as it was written, masked. None if it is not UTF-8 text of a size that a form can hold."""
+    document = _plain(message.body) if len(message.body or b"") <= LARGEST_EDITABLE else None
+    if document is None or "\0" in document.text or not decode(message, {}).maskable:
+        return None
+    return shown(Veil(masker, hides_arguments(message, masker)).scan(document.text, document.syntax))
+
+
+def diff(
+    before: Message, after: Message, masker: Masker | None, options: Mapping[str, str]
+) -> list[tuple[str, str]]:
+    """The masked lines that differ, with three lines around them."""
+    old, new = (view(message, masker, options).text.splitlines() for message in (before, after))
+    lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    changes = [(" ", "…") if line.startswith("@@") else (line[0], line[1:]) for line in lines][1:]
+    if not changes and before.body != after.body:
+        return [(" ", "Only spacing, masked values or what lies beyond the preview have changed.")]
+    return changes
+
+
+def _steps(path: str) -> list[str]:
+    dotted = _POSITION.sub(r".\1", path).removeprefix(".") if "[" in path else path
+    return [step.replace("\\.", ".") for step in _DOT.split(dotted)]
+
+
+def _plain(body: bytes | None) -> Document | None:
+    """The body, if its bytes are its text."""
+    try:
+        text = (body or b"").decode()
+    except UnicodeDecodeError:
+        return None
+    document = recognise(text.removeprefix("\ufeff"))
+    return Document(document.format, document.syntax, text, document.problem)
+
+
+def _margins(text: str) -> tuple[str, str, str]:
+    start, end = len(text) - len(text.lstrip(_MARGIN)), len(text.rstrip(_MARGIN))
+    return text[:start], text[start:end], text[max(start, end) :]
+
+
+def _patch(edit: Edit, document: Document | None) -> str:
+    if document is None or document.syntax != "json":
+        why = document.problem if document else ""
+        raise EditError(f"Fields can be set and removed only in a body of plain JSON. {why}".strip())
+    before, text, after = _margins(document.text)
+    for path, value in edit.set.items():
+        try:
+            text = splicing.put(text, _steps(path), value.strip())
+        except EditError as error:
+            raise EditError(f"“{path}” cannot be set: {error}.") from None
+    # Positions mean the array as it was, so the last one goes first.
+    for steps in sorted(map(_steps, set(edit.remove)), key=lambda s: [(len(x), x) for x in s], reverse=True):
+        text = splicing.drop(text, steps)
+    return before + text + after
+
+
+def _rewrite(new: str, body: bytes | None, masker: Masker | None) -> str:
+    document = _plain(body)
+    if document is None:
+        if MASK in new:
+            raise EditError(f"The body is not text, so {MASK} stands for nothing. Write the real value.")
+        return new
+    # The body alone does not say whether the form had a task's positional arguments masked.
+    with suppress(EditError):
+        return _restore(new, document, Veil(masker))
+    return _restore(new, document, Veil(masker, hide_arguments=document.text.startswith("[[")))
+
+
+def _restore(new: str, document: Document, veil: Veil) -> str:
+    old = document.text
+    seen = shown(veil.scan(old, document.syntax))
+    new = _with_line_ends(new, seen)
+    if new == seen:
+        return old
+    if document.syntax != "json":
+        return restoring.in_text(new, old, seen)
+    if fault := jsontext.fault(new.removeprefix("\ufeff")):
+        raise EditError(f"The body was JSON, and the new one is not: {fault}.")
+    before, text, after = _margins(new)
+    return before + restoring.in_json(text, _margins(old)[1], "", veil) + after
+
+
+def _with_line_ends(new: str, old: str) -> str:
+    """Browsers send every line end as CRLF. Give each line the end that it had."""
+    ends = _NEWLINE.findall(old)
+    usual = max(("\n", "\r\n", "\r"), key=ends.count)
+    had: dict[str, list[str]] = {}
+    for line, end in reversed(list(zip(_NEWLINE.split(old), ends, strict=False))):
+        had.setdefault(line, []).append(end)
+    *lines, last = _NEWLINE.split(new)
+    return "".join(line + (had[line].pop() if had.get(line) else usual) for line in lines) + last

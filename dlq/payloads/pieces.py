@@ -1,0 +1,32 @@
+"""What the scanners of each syntax yield. Showing, editing and searching all start from these."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from msgspec import Struct
+
+
+class Piece(Struct, gc=False):
+    """A stretch of text. The `raw` of all pieces, joined, is the text that was scanned."""
+
+    raw: str
+    shown: str  # masked, in the syntax of the text
+    path: str | None = None  # None for punctuation and spacing; dotted names, without array positions
+    value: str | None = None  # masked and unescaped; None if the piece only names a field
+    literal: bool = False  # a number, true, false or null
+
+
+class Masking(Protocol):
+    def hides(self, path: str) -> bool: ...
+    def labels(self, text: str) -> bool: ...
+    def value(self, path: str, text: str) -> str: ...
+    def name(self, text: str) -> str: ...
+
+
+def shown(pieces: Iterable[Piece]) -> str:
+    return "".join([piece.shown for piece in pieces])
+
+
+def child(path: str, name: str) -> str:
+    # Cut, so that a deeply nested body takes linear time.
+    return f"{path[-1000:]}.{name}" if path else name

@@ -1,0 +1,98 @@
+"""Changes to valid JSON text that leave every other character where it was."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from dlq.payloads.jsontext import quote
+
+EVERY = "*"
+_GAP = re.compile(r"[\s,:]*")
+_read = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
+
+
+class EditError(Exception):
+    """Why an edit cannot be made, in words for a person."""
+
+
+class Member(Struct, frozen=True, gc=False):
+    """A field of an object, or an item of an array, whose name is then its position."""
+
+    name: str
+    start: int
+    name_end: int
+    value_start: int
+    end: int
+
+
+def members(text: str) -> Iterator[Member]:
+    """Of the object or array that the text is, from its first character."""
+    at, position = _skip(text, 1), 0
+    while text[at] not in "]}":
+        name, name_end = _read(text, at) if text[0] == "{" else (str(position), at)
+        value_start = _skip(text, name_end)
+        end = _read(text, value_start)[1]
+        yield Member(name, at, name_end, value_start, end)
+        at, position = _skip(text, end), position + 1
+
+
+def _skip(text: str, at: int) -> int:
+    gap = _GAP.match(text, at)
+    return gap.end() if gap else at
+
+
+def splice(text: str, changes: list[tuple[int, int, str]]) -> str:
+    """Replace stretches, which are given in order."""
+    parts, at = [], 0
+    for start, end, replacement in changes:
+        parts += [text[at:start], replacement]
+        at = end
+    return "".join(parts) + text[at:]
+
+
+def put(text: str, path: list[str], value: str) -> str:
+    """A repeated key is set each time, since parsers disagree on which one counts."""
+    if not path:
+        return value
+    name, *rest = path
+    if text == "null" and name != EVERY:
+        text = "{}"
+    if text[0] not in "{[":
+        raise EditError(f"what should hold “{name}” is neither an object nor an array")
+    everyone = list(members(text))
+    found = [m for m in everyone if name in (m.name, EVERY)]
+    if found or name == EVERY:
+        return splice(
+            text, [(m.value_start, m.end, put(text[m.value_start : m.end], rest, value)) for m in found]
+        )
+    if text[0] == "[":
+        raise EditError(f"the array has no item “{name}”; give a position from 0, or {EVERY} for every item")
+    return _append(text, everyone, name, put("{}", rest, value))
+
+
+def _append(text: str, everyone: list[Member], name: str, value: str) -> str:
+    """The new field is spaced like the last one."""
+    if not everyone:
+        return f"{{{quote(name)}:{value}{text[1:]}"
+    last = everyone[-1]
+    colon = text[last.name_end : last.value_start]
+    comma = text[everyone[-2].end : last.start] if len(everyone) > 1 else "," + text[1 : last.start]
+    return splice(text, [(last.end, last.end, f"{comma}{quote(name)}{colon}{value}")])
+
+
+def drop(text: str, path: list[str]) -> str:
+    """What is not there needs no removing."""
+    if text[0] not in "{[":
+        return text
+    name, *rest = path
+    everyone = list(members(text))
+    found = [m for m in everyone if name in (m.name, EVERY)]
+    if rest or not found:
+        return splice(text, [(m.value_start, m.end, drop(text[m.value_start : m.end], rest)) for m in found])
+    parts: list[str] = []
+    for position, member in enumerate(everyone):
+        if name not in (member.name, EVERY):
+            parts.append(text[everyone[position - 1].end if parts else member.start : member.end])
+    return text[: everyone[0].start] + "".join(parts) + text[everyone[-1].end :]

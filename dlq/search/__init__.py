@@ -1,0 +1,1 @@
+"""Finding entries by what they hold. Only masked text is indexed or matched."""

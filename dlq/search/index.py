@@ -1,0 +1,131 @@
+"""Building the index, and looking tokens up in it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from hashlib import blake2b
+
+import msgspec
+from django.db import transaction
+
+from dlq.search import idsets
+from dlq.search.idsets import BLOCK, WHOLE_BLOCK, IdSet
+from dlq.search.loading import Lens, load
+from dlq.search.models import Block, Bucket, Stale
+from triage import sql
+
+BUCKETS = 256
+# A block is built whole, so a trickle of changes is left to add up. Search reads those entries directly.
+WORTH_BUILDING = 64
+PATIENCE_SECONDS = 20
+_RETRY_SECONDS = 120
+_LISTED = 24  # a token that more entries of a block have is stored as a bitmap
+_COLUMNS = {"block": "bigint", "number": "smallint", "postings": "bytea"}
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(dict[int, int | list[int] | bytes]).decode
+
+_DUE = """
+(SELECT block FROM search_stale WHERE at <= statement_timestamp() GROUP BY block
+ HAVING bit_count(bit_or(entries)) >= %(count)s OR min(at) <= statement_timestamp() - make_interval(secs => %(age)s)
+ ORDER BY min(id))
+UNION ALL (SELECT number FROM search_block WHERE signature <> %(signature)s ORDER BY number DESC)
+"""
+_MARK = """
+INSERT INTO search_stale (block, entries, at)
+SELECT id >> 10, bit_or(1::bit(1024) << (id & 1023)::int), statement_timestamp() + make_interval(secs => %s)
+FROM unnest(%s::bigint[]) id GROUP BY 1
+"""
+_POSTINGS = """
+SELECT block, postings FROM search_bucket
+WHERE block = ANY(%s::bigint[]) AND number = %s AND position(%s in postings) > 0
+"""
+
+
+def refresh(entry_ids: Iterable[int]) -> None:
+    """Distrust the index for these entries. Writing or deleting a revision does this by itself."""
+    sql.run(_MARK, [0, sql.id_array(entry_ids)])
+
+
+def forget(entry_ids: Iterable[int]) -> None:
+    """Like `refresh`, but their hashes leave the index in the next round rather than when it suits."""
+    sql.run(_MARK, [-PATIENCE_SECONDS, sql.id_array(entry_ids)])
+
+
+def due(lens: Lens, patient: bool = True) -> list[int]:
+    limits = {"count": WORTH_BUILDING, "age": PATIENCE_SECONDS if patient else 0, "signature": lens.signature}
+    return list(dict.fromkeys(block for (block,) in sql.rows(_DUE, limits)))
+
+
+def catch_up() -> None:
+    """Index all that is waiting, now."""
+    lens = Lens.current()
+    for block in due(lens, patient=False):
+        build(block, lens)
+
+
+@transaction.atomic
+def build(block: int, lens: Lens) -> None:
+    sql.lock(f"search block {block}")
+    # Read before the entries: a change that commits later keeps its mark.
+    marks = list(Stale.objects.filter(block=block).values_list("pk", flat=True))
+    Bucket.objects.filter(block=block).delete()
+    Block.objects.filter(number=block).delete()
+    present = incomplete = 0
+    for contents in load({block * BLOCK + offset: 1 << offset for offset in range(BLOCK)}, lens):
+        buckets = _buckets(contents.tokens())
+        sql.copy(Bucket, _COLUMNS, ((block, number, _encode(each)) for number, each in buckets.items()))
+        present, incomplete = present | contents.everyone, incomplete | contents.incomplete
+    if present:
+        Block.objects.create(number=block, signature=lens.signature)
+    sql.run("DELETE FROM search_stale WHERE id = ANY(%s::bigint[])", [sql.id_array(marks)])
+    if incomplete:
+        sql.run(
+            _MARK, [_RETRY_SECONDS, sql.id_array(block * BLOCK + at for at in idsets.offsets(incomplete))]
+        )
+
+
+def coverage(lens: Lens) -> tuple[IdSet, IdSet]:
+    """The ids that the index answers for, and those that it does not yet. Ask before any look-up."""
+    marks = sql.rows("SELECT block, bit_or(entries)::text FROM search_stale GROUP BY block")
+    waiting = {block: int(bits, 2) for block, bits in marks}
+    built: IdSet = {}
+    for number, signature in Block.objects.values_list("number", "signature"):
+        (built if signature == lens.signature else waiting)[number] = WHOLE_BLOCK
+    return idsets.without(built, waiting), waiting
+
+
+def having(tokens: list[str], among: IdSet) -> IdSet:
+    """Those that have any of these tokens."""
+    found: defaultdict[int, int] = defaultdict(int)
+    for token in tokens if among else ():
+        key = _hash(token)
+        for block, postings in sql.binary_rows(_POSTINGS, [sql.id_array(among), key % BUCKETS, _encode(key)]):
+            found[block] |= _bits(_decode(postings).get(key, []))
+    return idsets.both(found, among)
+
+
+def _hash(token: str) -> int:
+    return int.from_bytes(blake2b(token.encode(errors="surrogatepass"), digest_size=8).digest())
+
+
+def _buckets(tokens: dict[str, int]) -> dict[int, dict[int, int | list[int] | bytes]]:
+    buckets: defaultdict[int, dict[int, int | list[int] | bytes]] = defaultdict(dict)
+    postings: dict[int, int | list[int] | bytes] = {}  # the tokens of one value share their entries
+    for token, bits in tokens.items():
+        key = _hash(token)
+        if (posting := postings.get(bits)) is None:
+            posting = postings[bits] = _posting(bits)
+        buckets[key % BUCKETS][key] = posting
+    return buckets
+
+
+def _posting(bits: int) -> int | list[int] | bytes:
+    count = bits.bit_count()
+    if count == 1:
+        return bits.bit_length() - 1
+    return list(idsets.offsets(bits)) if count <= _LISTED else bits.to_bytes(BLOCK // 8, "little")
+
+
+def _bits(posting: int | list[int] | bytes) -> int:
+    if isinstance(posting, bytes):
+        return int.from_bytes(posting, "little")
+    return 1 << posting if isinstance(posting, int) else sum(1 << offset for offset in posting)

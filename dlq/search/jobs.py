@@ -1,0 +1,27 @@
+import time
+
+from dlq.search import index
+from dlq.search.loading import Lens
+from triage import sql
+from triage.scheduling import every
+
+# Arrivals a second beyond which collecting needs the processor more than search does.
+FLOOD = 2000
+_ARRIVALS = """
+SELECT coalesce(sum(bit_count(entries)), 0) FROM search_stale
+WHERE at BETWEEN statement_timestamp() - interval '1 second' AND statement_timestamp()
+"""
+
+
+@every(2)
+def build_index() -> bool:
+    """Build for about a second. In a flood, build one block a round, which still makes progress."""
+    lens = Lens.current()
+    blocks = index.due(lens)
+    flooded = bool(blocks) and sql.rows(_ARRIVALS)[0][0] > FLOOD
+    until = time.monotonic() + 1
+    for block in blocks:
+        index.build(block, lens)
+        if flooded or time.monotonic() > until:
+            return not flooded
+    return False

@@ -1,0 +1,82 @@
+"""Reading entries for search, under the masks and settings of this moment."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from dlq import codec
+from dlq.models import Source
+from dlq.payloads.registry import URL_OPTION
+from dlq.search.contents import SEARCHED_CHARACTERS, Contents
+from triage import sql
+from triage.diagnosis.masking import Masker
+from triage.errors import policy
+from triage.errors.models import MaskRule
+
+# Raise it when tokens, decoding or the built-in masks change: every block is then built again.
+VERSION = 1
+_BATCH_BYTES = 4 * 2**20
+
+_SIZES = """
+SELECT entry_id, coalesce(max(octet_length(body)), 0) FROM dlq_revision
+WHERE entry_id = ANY(%s::bigint[]) GROUP BY 1 ORDER BY 1
+"""
+_ENTRIES = """
+SELECT e.id, e.source_id, coalesce(r.body, holder.body), r.key, r.packed, r.fingerprint_id,
+       CASE WHEN f.number <> r.number THEN f.packed END, f.fingerprint_id, f.error_type, f.error_message
+FROM dlq_entry e
+JOIN dlq_revision r ON (r.entry_id, r.number) = (e.id, e.revision)
+LEFT JOIN LATERAL (SELECT body FROM dlq_revision WHERE (entry_id, number) = (e.id, r.body_of) LIMIT 1) holder ON true
+LEFT JOIN LATERAL (SELECT * FROM dlq_revision WHERE (entry_id, number) = (e.id, e.failure) LIMIT 1) f ON true
+WHERE e.id = ANY(%(ids)s::bigint[]) AND r.entry_id = ANY(%(ids)s::bigint[])
+"""
+
+
+@dataclass(frozen=True)
+class Lens:
+    """All that decides which tokens an entry has. A block that was built under another is not used."""
+
+    masker: Masker
+    options: dict[int, dict[str, str]]
+    signature: int
+
+    @classmethod
+    def current(cls) -> "Lens":
+        rules = sorted(MaskRule.objects.values_list("field", "exempt"))
+        sources = Source.objects.only("credentials").order_by("pk")
+        options = {source.pk: source.options for source in sources if source.options.get(URL_OPTION.name)}
+        registries = [(pk, each[URL_OPTION.name].rpartition("@")[2]) for pk, each in options.items()]
+        return cls(policy.read_masker(), options, zlib.crc32(repr((VERSION, rules, registries)).encode()))
+
+
+def load(bits: Mapping[int, int], lens: Lens, limit: int = SEARCHED_CHARACTERS) -> Iterator[Contents]:
+    """The contents of these entries, each under its bit, in as many parts as keep memory flat."""
+    batch: list[int] = []
+    weight = 0
+    for entry_id, size in sql.rows(_SIZES, [sql.id_array(bits)]):
+        batch.append(entry_id)
+        weight += size
+        if weight >= _BATCH_BYTES:
+            yield from _read(batch, bits, lens, limit)
+            batch, weight = [], 0
+    if batch:
+        yield from _read(batch, bits, lens, limit)
+
+
+def _read(ids: list[int], bits: Mapping[int, int], lens: Lens, limit: int) -> Iterator[Contents]:
+    contents, weight = Contents(lens.masker), 0
+    for entry_id, source_id, *stored, failed, fingerprint_id, kind, text in sql.binary_rows(
+        _ENTRIES, {"ids": sql.id_array(ids)}
+    ):
+        bit = bits[entry_id]
+        message, reading = codec.unpack(*stored)
+        if failed is not None:
+            reading = codec.unpack(None, None, failed, fingerprint_id)[1]
+        weight += contents.add(bit, message, lens.options.get(source_id, {}), limit)
+        partition = message.properties.get("partition") if reading.partition is None else reading.partition
+        contents.add_partition(bit, partition)
+        contents.add_failure(bit, reading, kind or "", text or "")
+        if weight >= 2 * _BATCH_BYTES:  # small bodies can inflate to large ones
+            yield contents.finish()
+            contents, weight = Contents(lens.masker), 0
+    yield contents.finish()

@@ -1,0 +1,83 @@
+"""Search. The index answers for the entries that it holds; the others are read, by the same rules."""
+
+import time
+from dataclasses import dataclass, field
+
+from django.db.models import QuerySet
+
+from dlq.models import Entry
+from dlq.search import idsets, index, terms
+from dlq.search.idsets import IdSet
+from dlq.search.loading import Lens, load
+from dlq.search.sifting import sift
+from triage.problems import Problem
+
+READING_SECONDS = 20
+# A backlog of up to this many entries is read whole, without sifting.
+READ_WHOLE = 2000
+_MOST_READ = 500_000
+_BATCH = 256
+
+
+def narrow(entries: QuerySet[Entry], q: str, enough: int | None) -> QuerySet[Entry]:
+    """Those that match `q` now. With `enough`, only that many at the start of their order are complete."""
+    query = terms.parse(q)
+    if not query:
+        return entries
+    search = _Search(entries, query, Lens.current())
+    hits, waiting = index.coverage(search.lens)
+    wanted = [tokens for term in query for tokens in term.wanted]
+    for tokens in sorted(wanted, key=lambda each: -max(map(len, each), default=0)):
+        hits = index.having(tokens, hits)
+    proven = not any(term.phrase for term in query)
+    search.found, doubtful = (hits, {}) if proven else ({}, hits)
+    unread = idsets.union(doubtful, waiting)
+    if unread and not (enough and search.fills_from_start(unread, enough)):
+        if idsets.size(waiting) > READ_WHOLE:
+            unread = idsets.union(doubtful, sift(waiting, query))
+        search.read_in_order(unread, enough)
+    return entries.filter(idsets.condition("pk", search.found))
+
+
+@dataclass
+class _Search:
+    entries: QuerySet[Entry]
+    query: list[terms.Term]
+    lens: Lens
+    found: IdSet = field(default_factory=dict)
+    read: IdSet = field(default_factory=dict)
+
+    def fills_from_start(self, unread: IdSet, enough: int) -> bool:
+        """A common term fills its page from the first few entries, however many are waiting."""
+        if idsets.size(unread) <= _BATCH:
+            return False
+        ids = self._ordered(idsets.union(self.found, unread), 2 * enough)
+        self._read([each for each in ids if idsets.has(unread, each)])
+        return sum(idsets.has(self.found, each) for each in ids) >= enough
+
+    def read_in_order(self, unread: IdSet, enough: int | None) -> None:
+        ids = self._ordered(idsets.without(unread, self.read), _MOST_READ)
+        until, matched = time.monotonic() + READING_SECONDS, 0
+        for at in range(0, len(ids), _BATCH):
+            if enough and matched >= enough:
+                return
+            if time.monotonic() > until or at + _BATCH >= _MOST_READ:
+                raise Problem(
+                    "Too many entries would have to be read to answer this search exactly. Filter by group "
+                    "or source, use single words or field=value, or try again once indexing has caught up.",
+                    code="search_too_broad",
+                    field="q",
+                )
+            matched += self._read(ids[at : at + _BATCH])
+
+    def _ordered(self, ids: IdSet, limit: int) -> list[int]:
+        return list(self.entries.filter(idsets.condition("pk", ids)).values_list("pk", flat=True)[:limit])
+
+    def _read(self, ids: list[int]) -> int:
+        parts = load({each: 1 << offset for offset, each in enumerate(ids)}, self.lens)
+        matches = [
+            ids[offset] for contents in parts for offset in idsets.offsets(contents.matching(self.query))
+        ]
+        self.found = idsets.union(self.found, idsets.of(matches))
+        self.read = idsets.union(self.read, idsets.of(ids))
+        return len(matches)
