@@ -15,6 +15,8 @@ def pack(message: Message, reading: Reading, fingerprint_id: int) -> bytes:
     return packing.pack(_encode((message.headers, message.properties, reading)), fingerprint_id)
 
 
-def unpack(body: bytes | None, key: bytes | None, packed: bytes, fingerprint_id: int) -> tuple[Message, Reading]:
+def unpack(
+    body: bytes | None, key: bytes | None, packed: bytes, fingerprint_id: int
+) -> tuple[Message, Reading]:
     headers, properties, reading = _decode(packing.unpack(packed, fingerprint_id))
     return Message(body, key, headers, properties), reading

@@ -1,7 +1,7 @@
 """A request that holds one JSON object, an array of them, or one a line."""
 
 import codecs
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from django.http import HttpRequest
@@ -42,3 +42,18 @@ def _split(body: bytes, content_type: str | None) -> list[bytes] | list[msgspec.
         return _split_array(body)
     except (msgspec.DecodeError, RecursionError) as error:
         raise Problem(f"The body is not a JSON array: {error}") from None
+
+
+def documented(shape: type) -> dict[str, Any]:
+    """The OpenAPI request body of a call that takes a batch of this shape."""
+    (item,), parts = msgspec.json.schema_components([shape], ref_template="{name}")
+
+    def inlined(node: Any) -> Any:
+        if isinstance(node, dict):
+            return (
+                inlined(parts[node["$ref"]]) if "$ref" in node else {k: inlined(v) for k, v in node.items()}
+            )
+        return [inlined(each) for each in node] if isinstance(node, list) else node
+
+    schema = {"anyOf": [inlined(item), {"type": "array", "items": inlined(item)}]}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}

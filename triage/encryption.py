@@ -23,5 +23,7 @@ def decrypt(token: str) -> Any:
     try:
         return msgspec.json.decode(_fernet().decrypt(token))
     except InvalidToken:
-        detail = "These credentials were saved under another secret key. Restore that key, or enter them again."
+        detail = (
+            "These credentials were saved under another secret key. Restore that key, or enter them again."
+        )
         raise Problem(detail, code="secret_key_changed", status=409) from None

@@ -17,7 +17,13 @@ REDIS_URL = locate.redis_url()
 DEBUG = False
 
 _base = urlsplit(BASE_URL)
-ALLOWED_HOSTS = [_base.hostname, "localhost", "127.0.0.1", "[::1]", *env.list("TRIAGE_ALLOWED_HOSTS", default=[])]
+ALLOWED_HOSTS = [
+    _base.hostname,
+    "localhost",
+    "127.0.0.1",
+    "[::1]",
+    *env.list("TRIAGE_ALLOWED_HOSTS", default=[]),
+]
 CSRF_TRUSTED_ORIGINS = [f"{_base.scheme}://{_base.netloc}"]
 if _base.scheme == "https":
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True

@@ -36,6 +36,11 @@ def id_array(ids: Iterable[int]) -> str:
     return "{" + ",".join(map(str, ids)) + "}"
 
 
+def bytes_array(values: Iterable[bytes]) -> str:
+    """A `bytea[]` literal, for the same reason."""
+    return "{" + ",".join([f"\\\\x{value.hex()}" for value in values]) + "}"
+
+
 def copy(model: type[Model], columns: Mapping[str, str], values: Iterable[Sequence[Any]]) -> None:
     """Insert rows with binary `COPY`. `columns` maps each name to its PostgreSQL type."""
     statement = f"COPY {model._meta.db_table} ({', '.join(columns)}) FROM STDIN (FORMAT binary)"

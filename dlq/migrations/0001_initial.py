@@ -111,7 +111,12 @@ class Migration(migrations.Migration):
                 ("ramp", models.BooleanField(default=True)),
                 ("rate", models.FloatField(null=True)),
                 ("to", models.CharField(blank=True)),
-                ("edit", models.JSONField(null=True)),
+                (
+                    "edit",
+                    models.BinaryField(
+                        help_text="An `Edit` as JSON, dropped when the action ends.", null=True
+                    ),
+                ),
                 ("idempotency_key", models.CharField(null=True, unique=True)),
                 ("request_digest", models.CharField(blank=True)),
                 (

@@ -74,11 +74,13 @@ class Action(models.Model):
     selection = models.ForeignKey(Selection, models.SET_NULL, null=True)
     total = models.BigIntegerField()
     left_out = models.JSONField(default=dict, help_text="What the preview left out, by reason.")
-    source_ids = ArrayField(models.BigIntegerField(), default=list, help_text="Of the entries that it claimed.")
+    source_ids = ArrayField(
+        models.BigIntegerField(), default=list, help_text="Of the entries that it claimed."
+    )
     ramp = models.BooleanField(default=True)
     rate = models.FloatField(null=True)
     to = models.CharField(blank=True)
-    edit = models.JSONField(null=True)
+    edit = models.BinaryField(null=True, help_text="An `Edit` as JSON, dropped when the action ends.")
     idempotency_key = models.CharField(null=True, unique=True)
     request_digest = models.CharField(blank=True)
     token = models.CharField(default=_token, unique=True, help_text="The first half of its attempts' ids.")
@@ -129,8 +131,12 @@ class Wave(models.Model):
     watch_seconds = models.FloatField(default=0)
     ended_at = models.DateTimeField(null=True)
     passed = models.BooleanField(null=True)
-    strays = models.BigIntegerField(default=0, help_text="Dead letters that it caused and that rejoined no entry.")
-    routes = models.JSONField(default=list, help_text="Each source id, destination and consumer that it sent to.")
+    strays = models.BigIntegerField(
+        default=0, help_text="Dead letters that it caused and that rejoined no entry."
+    )
+    routes = models.JSONField(
+        default=list, help_text="Each source id, destination and consumer that it sent to."
+    )
     blind_groups = models.JSONField(default=list, help_text="Groups whose bounces cannot be recognised.")
 
     class Meta:
@@ -141,8 +147,12 @@ class Attempt(models.Model):
     """One sending of one entry. It is committed before the message is published."""
 
     pk = models.CompositePrimaryKey("entry", "action")
-    entry = models.ForeignKey(Entry, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="attempts")
-    action = models.ForeignKey(Action, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="attempts")
+    entry = models.ForeignKey(
+        Entry, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="attempts"
+    )
+    action = models.ForeignKey(
+        Action, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="attempts"
+    )
     source = models.ForeignKey(Source, models.DO_NOTHING, db_constraint=False, db_index=False)
     number = models.IntegerField()
     wave = models.IntegerField(help_text="0 for a refusal that no consumer saw.")
@@ -152,7 +162,9 @@ class Attempt(models.Model):
     reason = models.TextField(db_default="")
     position = models.CharField(null=True)
     mark = models.TextField(null=True, help_text="Set while an unknown outcome may still settle by itself.")
-    resends = models.SmallIntegerField(db_default=0, help_text="Under the same id, which the receiver de-duplicates.")
+    resends = models.SmallIntegerField(
+        db_default=0, help_text="Under the same id, which the receiver de-duplicates."
+    )
     same_error = models.BooleanField(null=True, help_text="Of a bounce.")
     started_at = models.DateTimeField()
     finished_at = models.DateTimeField(null=True)
@@ -160,7 +172,9 @@ class Attempt(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["action", "wave"], name="attempt_by_action"),
-            models.Index(fields=["position"], condition=Q(position__isnull=False), name="attempt_by_position"),
+            models.Index(
+                fields=["position"], condition=Q(position__isnull=False), name="attempt_by_position"
+            ),
             models.Index(fields=["source"], condition=Q(mark__isnull=False), name="attempt_unsettled"),
         ]
 
@@ -188,5 +202,7 @@ class Item(models.Model):
     """An entry that an action changed or annotated without sending it."""
 
     pk = models.CompositePrimaryKey("entry", "action")
-    entry = models.ForeignKey(Entry, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="items")
+    entry = models.ForeignKey(
+        Entry, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="items"
+    )
     action = models.ForeignKey(Action, models.DO_NOTHING, db_constraint=False, related_name="items")

@@ -42,7 +42,9 @@ class Entry(models.Model):
     revision = models.IntegerField(db_default=0, help_text="The revision that a requeue sends.")
     failure = models.IntegerField(db_default=0, help_text="The revision that holds the latest error.")
     possible_duplicate = models.BooleanField(db_default=False)
-    explained = models.BooleanField(db_default=True, help_text="False while only the broker's reason is known.")
+    explained = models.BooleanField(
+        db_default=True, help_text="False while only the broker's reason is known."
+    )
     traceable = models.BooleanField(db_default=True, help_text="A bounce would be recognised.")
     unsendable = models.CharField(db_default="", help_text="Why it must never be requeued.")
     parent = models.ForeignKey(
@@ -98,7 +100,9 @@ class Revision(models.Model):
     kind = models.CharField(choices=Kind.choices)
     created_at = models.DateTimeField(db_default=Now())
     body = models.BinaryField(null=True)
-    body_of = models.IntegerField(null=True, help_text="The revision that holds the body, if it came back equal.")
+    body_of = models.IntegerField(
+        null=True, help_text="The revision that holds the body, if it came back equal."
+    )
     key = models.BinaryField(null=True)
     packed = models.BinaryField(help_text="Headers, properties and the reading: see `dlq.codec`.")
     fingerprint = models.ForeignKey(Fingerprint, models.DO_NOTHING, db_constraint=False, db_index=False)
@@ -120,7 +124,9 @@ class Revision(models.Model):
 
     @cached_property
     def _contents(self) -> tuple[Message, Reading]:
-        holder = self if self.body_of is None else Revision.objects.get(entry=self.entry_id, number=self.body_of)
+        holder = (
+            self if self.body_of is None else Revision.objects.get(entry=self.entry_id, number=self.body_of)
+        )
         body, key = (None if value is None else bytes(value) for value in (holder.body, self.key))
         return codec.unpack(body, key, bytes(self.packed), self.fingerprint_id)
 

@@ -26,7 +26,9 @@ class Source(models.Model):
     pushed = models.BooleanField()
     requeue_to = models.CharField(blank=True)
     watch_seconds = models.FloatField(default=30)
-    bounce_seconds = models.FloatField(default=0, help_text="The watch time that bounces have shown it needs.")
+    bounce_seconds = models.FloatField(
+        default=0, help_text="The watch time that bounces have shown it needs."
+    )
     idempotent = models.BooleanField(default=False)
     retry_attempts = models.PositiveSmallIntegerField(default=3)
     retry_deadline_seconds = models.PositiveIntegerField(default=3600)
@@ -84,7 +86,9 @@ class RetryStatus(models.Model):
     source = models.OneToOneField(Source, models.CASCADE, primary_key=True, related_name="retries")
     breaker = models.JSONField(default=dict)
     bucket = models.JSONField(default=dict)
-    succeeded_at = models.DateTimeField(null=True, help_text="When the latest retry that stayed away was sent.")
+    succeeded_at = models.DateTimeField(
+        null=True, help_text="When the latest retry that stayed away was sent."
+    )
 
     @property
     def breaker_state(self) -> str:

@@ -1,0 +1,1 @@
+"""Actions on entries: select, preview, start, follow and control."""

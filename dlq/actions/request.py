@@ -1,0 +1,73 @@
+"""What a person asks for, in the same form from the page, the API and the command line."""
+
+import uuid
+from typing import Annotated, Any
+
+import msgspec
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from dlq.models import Kind
+from dlq.payloads import edit as edits
+from triage.access.roles import Actor, Role
+from triage.problems import Problem
+
+MOST_IDS = 100_000
+_NEED_A_NOTE = (Kind.SKIP, Kind.ANNOTATE, Kind.ERASE)
+
+
+class EditRequest(BaseModel):
+    """A new body for one entry, or JSON fields to set and remove by their dotted paths."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    body: str | None = None
+    set: dict[str, Any] = {}
+    set_json: dict[str, str] = Field(
+        {}, description="Like `set`, with each value as JSON text, kept as written."
+    )
+    remove: list[str] = []
+
+    def as_edit(self) -> edits.Edit:
+        values = {path: msgspec.json.encode(value).decode() for path, value in self.set.items()}
+        return edits.Edit(body=self.body, set=values | self.set_json, remove=self.remove)
+
+
+class ActionRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    action: Kind
+    ids: list[Annotated[int, Field(ge=0, lt=2**63)]] | None = Field(None, min_length=1, max_length=MOST_IDS)
+    filter: dict[str, Any] | None = None
+    selection: uuid.UUID | None = None
+    note: str | None = Field(None, max_length=10_000, pattern=r"^[^\x00]*$")
+    ramp: bool = True
+    rate: float | None = Field(None, gt=0, le=1_000_000)
+    to: str | None = Field(None, max_length=1_000, pattern=r"^[^\x00-\x1f]*$")
+    edit: EditRequest | None = None
+    include_duplicates: bool = Field(False, description="Also send entries marked as possible duplicates.")
+    dry_run: bool = False
+
+    @classmethod
+    def parse(cls, **values: Any) -> "ActionRequest":
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise Problem(f"{first['loc'][0]}: {first['msg']}", field=first["loc"][0]) from None
+
+    def check(self, actor: Actor) -> None:
+        actor.require(Role.ADMIN if self.action == Kind.ERASE else Role.OPERATOR)
+        if [self.ids, self.filter, self.selection].count(None) != 2:
+            raise Problem("Give exactly one of `ids`, `filter` and `selection`.", field="ids")
+        if self.action in _NEED_A_NOTE and not self.dry_run and not (self.note or "").strip():
+            raise Problem(
+                f"note: say why, for whoever reads this later. {self.action.label} needs it.", field="note"
+            )
+        for name in ("to", "edit"):
+            if getattr(self, name) and self.action not in (Kind.REQUEUE, Kind.RESEND):
+                raise Problem(f"{name}: only a requeue or a resend takes this.", field=name)
+        if self.edit:
+            try:
+                edits.check(self.edit.as_edit())
+            except (edits.EditError, UnicodeError) as error:
+                raise Problem(f"edit: {error}", field="edit") from None

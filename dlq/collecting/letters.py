@@ -1,0 +1,92 @@
+"""A dead letter on its way into the database, with all that can be worked out before the transaction."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from hashlib import sha256
+
+import msgspec
+from django.utils import timezone
+
+from dlq import codec
+from dlq.brokers.base import Delivery
+from dlq.message import Message, Reading
+from dlq.models import Source, State
+from triage.diagnosis.types import Error
+from triage.errors.grouping import Place, place
+
+# The dead-letter queue itself adds these when it delivers a message again.
+_VOLATILE_HEADERS = frozenset({"x-delivery-count", "x-acquired-count"})
+_EARLIEST = datetime(1971, 1, 1, tzinfo=UTC)
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Arrival(msgspec.Struct, gc=False):
+    delivery: Delivery
+    reading: Reading
+    state: str = State.OPEN  # an import may bring entries that were already resolved
+
+
+class Letter(msgspec.Struct, gc=False):
+    message: Message
+    reading: Reading
+    state: str
+    failed_at: datetime
+    place: Place
+    packed: bytes
+    identity: bytes
+    digest: bytes
+    identified: bool  # the identity is the broker's or the sender's own, so an equal letter is a repeat
+    redelivered: bool
+    possible_duplicate: bool = False
+    parent_id: int | None = None
+    attempt_count: int = 0
+
+
+def prepare(source: Source, arrivals: Sequence[Arrival]) -> list[Letter]:
+    now = timezone.now()
+    errors = [arrival.reading.error or _no_reason(source, arrival.reading) for arrival in arrivals]
+    times = [_failed_at(arrival, now) for arrival in arrivals]
+    places = place(errors, times, f"source {source.name}")
+    return [_letter(source, *parts) for parts in zip(arrivals, times, places, strict=True)]
+
+
+def _no_reason(source: Source, reading: Reading) -> Error:
+    return Error("triage.no_reason", f"No reason was given for a failure in {reading.origin or source.name}")
+
+
+def _failed_at(arrival: Arrival, now: datetime) -> datetime:
+    """A clock that is unset or ahead must not decide an entry's age."""
+    stated = arrival.reading.failed_at or arrival.delivery.arrived_at or now
+    if stated.tzinfo is None:
+        stated = stated.replace(tzinfo=UTC)
+    return stated if _EARLIEST < stated < now else now
+
+
+def _letter(source: Source, arrival: Arrival, failed_at: datetime, found: Place) -> Letter:
+    delivery, reading, message = arrival.delivery, arrival.reading, arrival.delivery.message
+    headers = [header for header in message.headers if header.name not in _VOLATILE_HEADERS]
+    # A pushed entry's error and origin are not in its headers.
+    told = (reading.error, reading.origin) if source.pushed else None
+    digest = _hash((source.pk, message.body, message.key, headers, reading.message_id, told))
+    if delivery.identity is not None:
+        identity = _hash((source.pk, delivery.identity))
+    else:
+        identity = _hash((source.pk, message.body, message.key)) if source.pushed else digest
+    packed = codec.pack(message, reading, found.fingerprint_id)
+    identified = delivery.identity is not None
+    return Letter(
+        message,
+        reading,
+        arrival.state,
+        failed_at,
+        found,
+        packed,
+        identity,
+        digest,
+        identified,
+        delivery.redelivered,
+    )
+
+
+def _hash(parts: tuple[object, ...]) -> bytes:
+    return sha256(_encode(parts)).digest()[:16]

@@ -1,0 +1,119 @@
+"""Writing letters as rows of entries and revisions."""
+
+import zlib
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any
+
+from dlq.collecting.letters import Letter
+from dlq.message import Message
+from dlq.models import Entry, Revision, Source
+from triage import sql
+
+LONGEST_ORIGIN = 1_000
+LONGEST_ID = 200
+_LONGEST_WORD = 200
+
+_ENTRY = {
+    "id": "int8",
+    "source_id": "int8",
+    "group_id": "int8",
+    "failed_at": "timestamptz",
+    "state": "varchar",
+    "origin": "varchar",
+    "key_hash": "int8",
+    "attempt_count": "int4",
+    "possible_duplicate": "bool",
+    "explained": "bool",
+    "traceable": "bool",
+    "unsendable": "varchar",
+    "parent_id": "int8",
+}
+_REVISION = {
+    "entry_id": "int8",
+    "number": "int4",
+    "kind": "varchar",
+    "body": "bytea",
+    "body_of": "int4",
+    "key": "bytea",
+    "packed": "bytea",
+    "fingerprint_id": "int8",
+    "error_type": "varchar",
+    "error_message": "varchar",
+    "words": "bytea",
+    "identity": "bytea",
+    "digest": "bytea",
+    "message_id": "varchar",
+    "correlation_id": "varchar",
+    "trace_id": "varchar",
+}
+
+
+def insert_entries(source: Source, letters: Sequence[Letter]) -> None:
+    query = "SELECT nextval('dlq_entry_id_seq') FROM generate_series(1, %s)"
+    ids = [row[0] for row in sql.rows(query, [len(letters)])]
+    sql.copy(
+        Entry, _ENTRY, [_entry(id_, source.pk, letter) for id_, letter in zip(ids, letters, strict=True)]
+    )
+    insert_revisions([revision(id_, 0, "received", letter) for id_, letter in zip(ids, letters, strict=True)])
+
+
+def insert_revisions(revisions: Sequence[tuple[Any, ...]]) -> None:
+    sql.copy(Revision, _REVISION, revisions)
+
+
+def explained(letter: Letter) -> bool:
+    return letter.reading.explained and letter.reading.error is not None
+
+
+def _entry(entry_id: int, source_id: int, letter: Letter) -> tuple[Any, ...]:
+    reading, key = letter.reading, letter.message.key
+    return (
+        entry_id,
+        source_id,
+        letter.place.group_id,
+        letter.failed_at,
+        letter.state,
+        sql.storable(reading.origin, LONGEST_ORIGIN),
+        _key_hash(source_id, reading.origin, key) if key else None,
+        letter.attempt_count,
+        letter.possible_duplicate,
+        explained(letter),
+        reading.traceable or bool(reading.attempt),
+        reading.unsendable and sql.storable(reading.unsendable, 300),
+        letter.parent_id,
+    )
+
+
+def _key_hash(source_id: int, origin: str, key: bytes) -> int:
+    """Order matters within one origin's key. An empty key orders nothing."""
+    scope = zlib.crc32(f"{source_id} {origin}".encode())
+    return int.from_bytes(blake2b(key, digest_size=8, salt=scope.to_bytes(4)).digest(), signed=True)
+
+
+def revision(
+    entry_id: int, number: int, kind: str, letter: Letter, body_of: int | None = None
+) -> tuple[Any, ...]:
+    message, reading, root = letter.message, letter.reading, letter.place.root
+    return (
+        entry_id,
+        number,
+        kind,
+        message.body if body_of is None else None,
+        body_of,
+        message.key,
+        letter.packed,
+        letter.place.fingerprint_id,
+        sql.storable(root.type, 200),
+        sql.storable(root.message, 2_000),
+        _words(message),
+        letter.identity,
+        letter.digest,
+        sql.storable(reading.message_id, LONGEST_ID) if reading.message_id else None,
+        sql.storable(reading.correlation_id, LONGEST_ID) if reading.correlation_id else None,
+        sql.storable(reading.trace_id, LONGEST_ID) if reading.trace_id else None,
+    )
+
+
+def _words(message: Message) -> bytes:
+    return b" ".join([h.value for h in message.headers if h.value and len(h.value) <= _LONGEST_WORD])

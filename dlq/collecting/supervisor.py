@@ -1,0 +1,55 @@
+"""The `collect` role: one collector for each source that is not paused, and their reports."""
+
+import threading
+from concurrent.futures import Executor, ThreadPoolExecutor
+
+from dlq.collecting.collector import Collector
+from dlq.models import Source
+from triage import sql
+from triage.models import Heartbeat
+from triage.processes import surviving
+
+_DATABASE_THREADS = 4
+_ROUND_SECONDS = 0.5
+
+
+def run_until(stop: threading.Event) -> None:
+    collectors: dict[int, Collector] = {}
+    with ThreadPoolExecutor(_DATABASE_THREADS) as database:
+        while not stop.is_set():
+            with surviving("collectors"):
+                _follow_sources(collectors, database)
+                _report(list(collectors.values()))
+            stop.wait(_ROUND_SECONDS)
+        for collector in collectors.values():
+            collector.stop.set()
+        for collector in collectors.values():
+            collector.join()
+
+
+def _follow_sources(collectors: dict[int, Collector], database: Executor) -> None:
+    collected = Source.objects.filter(pushed=False, paused=False)
+    wanted = {id_: settings for id_, *settings in collected.values_list("id", "credentials", "queue")}
+    for source_id, collector in list(collectors.items()):
+        if wanted.get(source_id) != [collector.source.credentials, collector.source.queue]:
+            collector.stop.set()
+        if not collector.is_alive():
+            del collectors[source_id]
+    for source in collected.filter(id__in=wanted.keys() - collectors.keys()):
+        collectors[source.pk] = Collector(source, database)
+        collectors[source.pk].start()
+
+
+def _report(collectors: list[Collector]) -> None:
+    Heartbeat.beat("collector")
+    reports = [(each.source.pk, each.read_until, each.backlog, each.problem) for each in collectors]
+    if reports:
+        sql.run(_REPORT, [list(column) for column in zip(*reports, strict=True)])
+
+
+_REPORT = """
+    UPDATE dlq_collectorstatus s
+    SET reported_at = now(), read_until = greatest(s.read_until, r.read_until), backlog = r.backlog, problem = r.problem
+    FROM unnest(%s::int8[], %s::timestamptz[], %s::int8[], %s::text[]) r (source_id, read_until, backlog, problem)
+    WHERE s.source_id = r.source_id
+"""

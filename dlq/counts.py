@@ -1,0 +1,77 @@
+"""The numbers on screen. They come from counters; nothing here counts entries."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from django.db.models import Sum
+
+from dlq.filters import Filter
+from dlq.models import DEPTH_STATES, AttemptCount, EntryCount, State
+from triage import sql
+from triage.errors.models import Group
+
+
+@dataclass
+class Counts:
+    by_state: dict[str, int] = field(default_factory=lambda: dict.fromkeys(State.values, 0))
+
+    @property
+    def depth(self) -> int:
+        return sum(self.by_state[state] for state in DEPTH_STATES)
+
+
+def by_source(group_id: int = 0, source_ids: Sequence[int] | None = None) -> defaultdict[int, Counts]:
+    """Each source's entries, or those of them in one group."""
+    rows = EntryCount.objects.filter(group_id=group_id)
+    if source_ids is not None:
+        rows = rows.filter(source_id__in=source_ids)
+    counts: defaultdict[int, Counts] = defaultdict(Counts)
+    for source_id, state, count in rows.values_list("source_id", "state").annotate(Sum("count")):
+        counts[source_id].by_state[state] = count
+    return counts
+
+
+def of_source(source_id: int) -> Counts:
+    return by_source(source_ids=[source_id])[source_id]
+
+
+def matching(wanted: Filter) -> int | None:
+    """How many entries match a filter, or None where counters cannot say."""
+    if wanted.q or wanted.action is not None:
+        return None
+    group_ids = wanted.group_ids()
+    rows = EntryCount.objects.filter(
+        state__in=wanted.states, group_id__in=[0] if group_ids is None else group_ids
+    )
+    if wanted.source:
+        rows = rows.filter(source_id__in=wanted.source_ids())
+    return rows.aggregate(total=Sum("count"))["total"] or 0
+
+
+def top_groups(limit: int, source_id: int | None = None) -> list[tuple[Group, int]]:
+    """The groups with the most depth, each with that depth."""
+    rows = EntryCount.objects.filter(state__in=DEPTH_STATES, group_id__gt=0)
+    if source_id is not None:
+        rows = rows.filter(source_id=source_id)
+    summed = rows.values_list("group_id").annotate(depth=Sum("count")).filter(depth__gt=0)
+    depths = dict(summed.order_by("-depth", "group_id")[:limit])
+    groups = Group.objects.in_bulk(depths)
+    return [(groups[group_id], depth) for group_id, depth in depths.items()]
+
+
+def oldest(source_ids: Sequence[int]) -> dict[int, datetime]:
+    """When the oldest entry that counts toward depth failed, for those sources that have one."""
+    query = """
+        SELECT s.id, min(e.failed_at) FROM unnest(%s::int8[]) s (id), unnest(%s::varchar[]) d (state), LATERAL (
+            SELECT failed_at FROM dlq_entry WHERE source_id = s.id AND state = d.state
+            ORDER BY source_id, state, failed_at LIMIT 1
+        ) e GROUP BY s.id
+    """
+    return dict(sql.rows(query, [sql.id_array(source_ids), list(DEPTH_STATES)]))
+
+
+def fold() -> None:
+    sql.fold(EntryCount, ["group_id", "source_id", "state"])
+    sql.fold(AttemptCount, ["action_id", "wave", "source_id", "outcome"])

@@ -1,0 +1,1 @@
+"""Sending entries back: claim, waves, outcomes, rescue and automatic retry."""

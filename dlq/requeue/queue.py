@@ -1,0 +1,110 @@
+"""Which of an action's entries go next: oldest first, and one key's in order."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from dlq.models import Action, Entry
+from triage import sql
+
+# Up to this many entries of one key, each waits for the watch of the one before. More would take too long.
+MOST_WATCHED_PER_KEY = 10
+
+
+class Queued(NamedTuple):
+    id: int
+    source_id: int
+    group_id: int
+    key_hash: int | None
+    failed_at: datetime
+    origin: str
+    attempt_count: int
+    revision: int
+    traceable: bool
+
+
+COLUMNS = ", ".join(Queued._fields)
+
+
+def head(action: Action, limit: int, stopped: Sequence[int]) -> list[Queued]:
+    query = f"""
+        SELECT {COLUMNS} FROM dlq_entry WHERE action_id = %s AND NOT held AND source_id <> ALL(%s::int8[])
+        ORDER BY action_id, held, failed_at, id LIMIT %s
+    """
+    return list(map(Queued._make, sql.binary_rows(query, [action.pk, sql.id_array(stopped), limit])))
+
+
+def is_empty(action: Action) -> bool:
+    query = "SELECT FROM dlq_entry WHERE action_id = %s ORDER BY action_id, held, failed_at, id LIMIT 1"
+    return not sql.run(query, [action.pk])
+
+
+def first_of_each_key(entries: Sequence[Queued]) -> list[Queued]:
+    """An entry leaves only when the outcome of the one before it is known."""
+    firsts: dict[tuple[int | None, int], Queued] = {}
+    for entry in entries:
+        firsts.setdefault((entry.key_hash, entry.id if entry.key_hash is None else 0), entry)
+    return list(firsts.values())
+
+
+def blocked(entries: Sequence[Queued], action_id: int = 0) -> dict[int, int]:
+    """For each entry that must wait, the earlier one with its key that is in its way.
+
+    That one has bounced or been refused, has an unknown outcome, or waits in another action.
+    """
+    keyed = [entry for entry in entries if entry.key_hash is not None]
+    if not keyed:
+        return {}
+    # Three ranges of the index, to step over this action's own entries, of which a hot key has many.
+    ranges = " UNION ALL ".join(
+        f"(SELECT failed_at, id FROM dlq_entry WHERE key_hash = k.key_hash AND action_id {holder}"
+        " AND (state IN ('queued', 'unknown') OR (state = 'open' AND attempt_count > 0)) OFFSET 0)"
+        for holder in ("IS NULL", "< %(action)s", "> %(action)s")
+    )
+    query = f"""
+        SELECT k.key_hash, b.failed_at, b.id FROM unnest(%(keys)s::int8[]) k (key_hash),
+        LATERAL (SELECT * FROM ({ranges}) r ORDER BY failed_at, id LIMIT 1) b
+    """
+    keys = sql.id_array({entry.key_hash for entry in keyed if entry.key_hash is not None})
+    first = {key: (at, id_) for key, at, id_ in sql.rows(query, {"keys": keys, "action": action_id})}
+    return {
+        entry.id: blocker[1]
+        for entry in keyed
+        if (blocker := first.get(entry.key_hash)) and blocker < (entry.failed_at, entry.id)
+    }
+
+
+def hold_keys(action: Action, entries: Sequence[Queued]) -> None:
+    """Set aside all that the action has with these entries' keys, until its next wave."""
+    keys = [entry.key_hash for entry in entries]
+    Entry.objects.filter(action=action, state="queued", key_hash__in=keys, held=False).update(held=True)
+
+
+def first_held(action: Action) -> list[Queued]:
+    query = f"SELECT {COLUMNS} FROM dlq_entry WHERE action_id = %s AND held ORDER BY failed_at, id LIMIT 1"
+    return list(map(Queued._make, sql.rows(query, [action.pk])))
+
+
+def longest_key_run(action: Action) -> int:
+    query = """
+        SELECT coalesce(max(n), 0) FROM (
+            SELECT count(*) AS n FROM dlq_entry WHERE action_id = %s AND key_hash IS NOT NULL GROUP BY key_hash
+        ) runs
+    """
+    return int(sql.rows(query, [action.pk])[0][0])
+
+
+def line_up(action: Action) -> None:
+    """Before a wave: let held entries try again, or in a stepwise action only the first of each key."""
+    if not action.stepwise:
+        Entry.objects.filter(action=action, held=True).update(held=False)
+        return
+    query = """
+        UPDATE dlq_entry SET held = NOT held WHERE action_id + 0 = %(action)s AND id = ANY(ARRAY(
+            SELECT id FROM (
+                SELECT id, held, row_number() OVER (PARTITION BY key_hash ORDER BY failed_at, id) > 1 AS behind
+                FROM dlq_entry WHERE action_id = %(action)s AND key_hash IS NOT NULL
+            ) ranked WHERE held <> behind
+        ))
+    """
+    sql.run(query, {"action": action.pk})

@@ -1,0 +1,92 @@
+"""Settling unknown outcomes without a person: find the message, or resend it under a de-duplicated id."""
+
+from contextlib import closing
+from datetime import timedelta
+from itertools import groupby
+
+import structlog
+from django.db import transaction
+from django.db.models import F
+from django.utils import timezone
+
+from dlq import switches
+from dlq.brokers.base import SEND_SECONDS, BrokerError, Result
+from dlq.models import Action, Attempt, Source, State
+from dlq.requeue import outcomes, outgoing
+from triage.problems import Problem
+from triage.resilience import backoff
+
+log = structlog.get_logger()
+
+GIVE_UP_AFTER = timedelta(minutes=15)
+MOST_RESENDS = 2
+
+
+def settle_unknown() -> None:
+    unsettled = Attempt.objects.filter(mark__isnull=False)
+    unsettled.filter(finished_at__lt=timezone.now() - GIVE_UP_AFTER).update(mark=None)
+    attempts = unsettled.select_related("entry").order_by("source", "action", "mark")[:5_000]
+    unreachable: set[int] = set()
+    for (source_id, action_id, mark), batch in groupby(
+        attempts, lambda a: (a.source_id, a.action_id, a.mark)
+    ):
+        try:
+            if source_id not in unreachable:
+                _settle(
+                    Source.objects.get(pk=source_id),
+                    Action.objects.get(pk=action_id),
+                    mark or "",
+                    list(batch),
+                )
+        except (BrokerError, Problem) as error:
+            unreachable.add(source_id)
+            log.info("cannot settle yet", action=action_id, problem=str(error))
+
+
+def _settle(source: Source, action: Action, mark: str, attempts: list[Attempt]) -> None:
+    by_id = {action.attempt_id(attempt.entry_id): attempt for attempt in attempts}
+    found = source.broker.find(mark, list(by_id)) if mark else {}
+    sent = {by_id[id_].entry_id: Result("sent", "Found at the broker.", at) for id_, at in found.items()}
+    missing = [attempt for id_, attempt in by_id.items() if id_ not in found]
+    if due := [attempt for attempt in missing if _may_resend(source, attempt) and _is_due(attempt)]:
+        sent |= _resend(source, action, due[: source.broker.batch_size])
+    with transaction.atomic():
+        outcomes.record(action, source.pk, sent)
+        if not mark:
+            hopeless = [attempt.entry_id for attempt in missing if not _may_resend(source, attempt)]
+            Attempt.objects.filter(entry__in=hopeless, action=action).update(mark=None)
+
+
+def _may_resend(source: Source, attempt: Attempt) -> bool:
+    if attempt.entry.state != State.UNKNOWN or attempt.entry.attempt_count != attempt.number:
+        return False  # a person has decided meanwhile
+    age = (timezone.now() - attempt.started_at).total_seconds()
+    window = source.broker.deduplicates(attempt.destination, source.idempotent)
+    return attempt.resends < MOST_RESENDS and age + 2 * SEND_SECONDS < window
+
+
+def _is_due(attempt: Attempt) -> bool:
+    waited = timezone.now() - (attempt.finished_at or attempt.started_at)
+    return waited.total_seconds() > backoff(attempt.resends, base=4, cap=30)
+
+
+def _resend(source: Source, action: Action, attempts: list[Attempt]) -> dict[int, Result]:
+    """Only success settles anything: a refusal now says nothing about the send before."""
+    if switches.stopped_among([source.pk]) or action.state in (Action.State.PAUSED, Action.State.CANCELLED):
+        return {}
+    contents = outgoing.load([(attempt.entry_id, attempt.revision) for attempt in attempts])
+    messages = {
+        attempt.entry_id: outgoing.build(action, source, attempt.entry_id, attempt.destination, content)
+        for attempt, content in zip(attempts, contents, strict=False)
+    }
+    with closing(source.broker.sender()) as sender:
+        tried = Attempt.objects.filter(entry__in=messages, action=action)
+        tried.update(resends=F("resends") + 1, finished_at=timezone.now())
+        results = sender.send(list(messages.values()))
+    return {
+        entry_id: Result(
+            "sent", "Sent again under the same id, which the receiver de-duplicates.", result.position
+        )
+        for entry_id, result in zip(messages, results, strict=True)
+        if result.outcome == "sent"
+    }

@@ -1,0 +1,198 @@
+"""An entry as people see it. Everything is masked, unless a reveal was permitted and recorded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+from django.http import HttpResponse
+
+from dlq import causes, conventions, payloads
+from dlq.actions.selecting import NO_ORIGIN
+from dlq.message import Header, Message
+from dlq.models import Action, Attempt, Entry, Outcome, Revision, State
+from triage import sql
+from triage.access import audit
+from triage.access.roles import Actor, Role
+from triage.diagnosis.diagnose import diagnose
+from triage.diagnosis.masking import Masker
+from triage.diagnosis.types import Cause
+from triage.errors import policy
+from triage.problems import Problem
+
+_LONGEST_VALUE = 20_000
+_SHORT_BYTES = 16  # a binary number or UUID; longer bytes could spell out anything
+
+
+@dataclass
+class ErrorLine:
+    type: str
+    message: str
+
+
+@dataclass
+class HeaderLine:
+    name: str
+    value: str
+    type: str
+
+
+@dataclass
+class Note:
+    action: int
+    kind: str
+    actor: str
+    at: datetime
+    note: str
+
+
+@dataclass
+class Details:
+    entry: Entry
+    revealed: bool
+    body: payloads.Payload
+    key: str | None
+    headers: list[HeaderLine]
+    properties: dict[str, str]
+    error: ErrorLine
+    chain: tuple[Cause, ...]  # of the latest failure, outermost first
+    attempts: list[Attempt]  # oldest first, with their actions
+    history: list[Note]  # every action that touched it, oldest first
+    revisions: list[Revision]  # oldest first, without their bytes loaded
+    failures: list[tuple[Revision, ErrorLine]]  # newest first
+    reason: str  # why it is still here, if something stands in its way
+
+    @property
+    def notes(self) -> list[Note]:
+        return [each for each in self.history if each.note]
+
+
+def errors_of(entries: Sequence[Entry]) -> dict[int, ErrorLine]:
+    """The latest root cause of each entry, by id."""
+    query = """
+        SELECT w.entry_id, r.error_type, r.error_message FROM unnest(%s::int8[], %s::int4[]) w (entry_id, number)
+        JOIN dlq_revision r USING (entry_id, number)
+    """
+    found = sql.rows(query, [sql.id_array(e.pk for e in entries), sql.id_array(e.failure for e in entries)])
+    masker = policy.masker()
+    return {entry_id: _error_line(masker, kind, message) for entry_id, kind, message in found}
+
+
+def _error_line(masker: Masker | None, kind: str, message: str) -> ErrorLine:
+    return ErrorLine(_text(masker, kind), _text(masker, message))
+
+
+def details(entry: Entry, revealed_by: Actor | None = None) -> Details:
+    if revealed_by:
+        _record_reveal(revealed_by, entry, "reveal")
+    masker = None if revealed_by else policy.masker()
+    revisions = list(entry.revisions.defer("body", "packed", "words").order_by("number"))
+    loaded = {r.number: r for r in entry.revisions.filter(number__in={entry.revision, entry.failure})}
+    message = loaded[entry.revision].message
+    attempts = list(entry.attempts.select_related("action").order_by("started_at"))
+    failed = [each for each in reversed(revisions) if each.kind != Revision.Kind.EDITED]
+    failures = [(each, _error_line(masker, each.error_type, each.error_message)) for each in failed]
+    return Details(
+        entry=entry,
+        revealed=masker is None,
+        body=payloads.view(message, masker, options_of(entry)),
+        key=None if message.key is None else _key(message.key, masker),
+        headers=headers_of(message, masker),
+        properties={
+            n: _field(masker, n, str(v)) for n, v in message.properties.items() if not n.startswith("_")
+        },
+        error=failures[0][1],
+        chain=chain_of(loaded[entry.failure], masker),
+        attempts=attempts,
+        history=_history(entry, attempts),
+        revisions=revisions,
+        failures=failures,
+        reason=_reason(entry, attempts),
+    )
+
+
+def raw_body(actor: Actor, entry: Entry, number: int | None = None) -> bytes | None:
+    """The exact bytes of a revision, by default the one that a requeue would send."""
+    revision = entry.revisions.filter(number=entry.revision if number is None else number).first()
+    if revision is None:
+        raise Problem(f"Entry {entry.pk} has no revision {number}.", code="not_found", status=404)
+    _record_reveal(actor, entry, "download")
+    return revision.message.body
+
+
+def download(actor: Actor, entry: Entry, number: int | None = None) -> HttpResponse:
+    """An attachment, so that no browser runs it. A header tells a null body from an empty one."""
+    body = raw_body(actor, entry, number)
+    headers = {
+        "Content-Disposition": f'attachment; filename="entry-{entry.pk}.bin"',
+        "Cache-Control": "no-store",
+        "Triage-Null-Body": "true" if body is None else "false",
+    }
+    return HttpResponse(body or b"", content_type="application/octet-stream", headers=headers)
+
+
+def _record_reveal(actor: Actor, entry: Entry, verb: str) -> None:
+    actor.require(Role.OPERATOR)
+    audit.record(actor, verb, f"entry {entry.pk}")
+
+
+def options_of(entry: Entry) -> dict[str, str]:
+    """Entries stay readable when the secret key that opens their source's options is lost."""
+    try:
+        return entry.source.options
+    except Problem:
+        return {}
+
+
+def headers_of(message: Message, masker: Masker | None) -> list[HeaderLine]:
+    lines = []
+    for header in message.headers:
+        value, kind = conventions.show(header)
+        hidden = masker and kind == "bytes" and len(header.value or b"") > _SHORT_BYTES
+        shown = (
+            f"{len(header.value or b'')} bytes that cannot be masked"
+            if hidden
+            else _field(masker, header.name, value)
+        )
+        lines.append(HeaderLine(_text(masker, header.name), shown, kind))
+    return lines
+
+
+def _key(key: bytes, masker: Masker | None) -> str:
+    return headers_of(Message(None, headers=[Header("", key)]), masker)[0].value
+
+
+def chain_of(failure: Revision, masker: Masker | None) -> tuple[Cause, ...]:
+    error = causes.borrowed_error(failure) or failure.reading.error
+    chain = diagnose(error).chain if error else ()
+    return tuple(msgspec.structs.replace(cause, message=_text(masker, cause.message)) for cause in chain)
+
+
+def _text(masker: Masker | None, text: str) -> str:
+    return _field(masker, "", text)
+
+
+def _field(masker: Masker | None, name: str, value: str) -> str:
+    """Masked before the last cut, so that the cut cannot leave half of a secret unrecognised."""
+    value = value[: 2 * _LONGEST_VALUE]
+    return (masker.field(name, value) if masker else value)[:_LONGEST_VALUE]
+
+
+def _history(entry: Entry, attempts: list[Attempt]) -> list[Note]:
+    actions = [*Action.objects.filter(items__entry=entry), *(attempt.action for attempt in attempts)]
+    actions.sort(key=lambda action: action.created_at)
+    return [Note(action.pk, action.kind, action.actor, action.created_at, action.note) for action in actions]
+
+
+def _reason(entry: Entry, attempts: list[Attempt]) -> str:
+    if entry.unsendable:
+        return entry.unsendable
+    if entry.held:
+        return "Held behind an earlier entry with its key."
+    if entry.state not in (State.OPEN, State.UNKNOWN):
+        return ""
+    if attempts and attempts[-1].outcome in (Outcome.REFUSED, Outcome.UNKNOWN):
+        return attempts[-1].reason
+    if not (entry.origin or entry.source.requeue_to or entry.source.pushed):
+        return NO_ORIGIN
+    return "The broker delivered it again, and an equal entry is stored." if entry.possible_duplicate else ""

@@ -1,0 +1,160 @@
+"""Connecting, changing and deleting sources."""
+
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from django.db import transaction
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from dlq import brokers, conventions, counts, payloads, retention, signals
+from dlq.brokers.base import Broker, BrokerError, Option
+from dlq.models import CollectorStatus, RetryStatus, Source
+from triage import sql
+from triage.access import audit
+from triage.access.roles import Actor, Role
+from triage.encryption import encrypt
+from triage.problems import Problem
+
+Line = Annotated[str, Field(max_length=1_000, pattern=r"^[^\x00-\x1f]*$")]
+
+
+class SourceSettings(BaseModel):
+    """All that can be set on a source. `url` and `options` are stored encrypted and never given back."""
+
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True, allow_inf_nan=False)
+
+    name: str = Field(max_length=100, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")
+    url: Line
+    queue: Line | None = ""
+    options: dict[str, Annotated[str, Field(max_length=100_000)]] = {}
+    requeue_to: Line | None = ""
+    watch_seconds: float = Field(30, ge=0, le=86_400)
+    idempotent: bool = False
+    retry_attempts: int = Field(3, ge=0, le=100)
+    retry_deadline_seconds: int = Field(3_600, ge=1, le=30 * 86_400)
+    retry_rate: float = Field(5, gt=0, le=10_000)
+    retry_to: list[Line] = []
+    retention_days: int = Field(30, ge=1, le=36_500)
+
+
+_COLUMNS = SourceSettings.model_fields.keys() - {"url", "options"}
+
+
+def parse(values: dict[str, Any]) -> SourceSettings:
+    try:
+        return SourceSettings.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise Problem(f"{first['loc'][0]}: {first['msg']}", field=first["loc"][0]) from None
+
+
+def settings_of(source: Source, changes: dict[str, Any] | None = None) -> dict[str, Any]:
+    """What `parse` takes, credentials included, so never for showing.
+
+    Credentials that `changes` replaces are not opened: that is the way back from a lost secret key.
+    """
+    changes = changes or {}
+    return {
+        name: getattr(source, name) for name in SourceSettings.model_fields.keys() - changes.keys()
+    } | changes
+
+
+def named(name: str) -> Source:
+    source = (
+        Source.objects.select_related("collector", "retries").filter(name=sql.storable(name, 200)).first()
+    )
+    if source is None:
+        raise Problem(f"There is no source called {name!r}.", code="not_found", status=404)
+    return source
+
+
+def options_of(adapter: type[Broker]) -> tuple[Option, ...]:
+    return (*adapter.known_options, *conventions.MAPPING_OPTIONS, *payloads.OPTIONS)
+
+
+def broker_for(wanted: SourceSettings, *, check: bool) -> Broker:
+    """Raises a problem that names the setting to correct. With `check`, it tries the connection."""
+    try:
+        adapter = brokers.adapter(brokers.scheme_of(wanted.url))
+        known = [option.name for option in options_of(adapter)]
+        if unknown := sorted(wanted.options.keys() - known):
+            raise BrokerError(f"{unknown[0]!r} is not one of the options {', '.join(known)}.", "options")
+        if not wanted.queue and not adapter.pushed:
+            raise BrokerError("Name the queue, topic or stream that holds the dead letters.", "queue")
+        broker = adapter(wanted.url, wanted.queue or "", _given(wanted.options))
+        if check:
+            broker.check()
+    except BrokerError as error:
+        raise Problem(str(error), code="cannot_connect", field=error.field) from None
+    return broker
+
+
+def _given(options: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in options.items() if value}
+
+
+def save(actor: Actor, wanted: SourceSettings, source: Source | None = None, *, check: bool = True) -> Source:
+    """Create a source, or change `source`."""
+    actor.require(Role.ADMIN)
+    broker = broker_for(wanted, check=check)
+    with transaction.atomic():
+        sql.lock("sources")
+        saved = Source.objects.select_for_update(no_key=True).get(pk=source.pk) if source else Source()
+        _fill(saved, wanted, broker)
+        _refuse_clashes(saved, source)
+        saved.save()
+        audit.record(actor, "change source" if source else "connect source", f"source {saved.name}")
+        if source is None:
+            CollectorStatus.objects.create(source=saved)
+            RetryStatus.objects.create(source=saved)
+            signals.source_created.send(Source, source=saved)
+    return saved
+
+
+def _fill(source: Source, wanted: SourceSettings, broker: Broker) -> None:
+    if source.watch_seconds != wanted.watch_seconds:
+        source.bounce_seconds = 0  # a person's new figure replaces what was learnt
+    for name in _COLUMNS:
+        value = getattr(wanted, name)
+        setattr(source, name, "" if value is None else value)
+    source.scheme, source.pushed = brokers.scheme_of(wanted.url), broker.pushed
+    source.credentials = encrypt({"url": wanted.url, "options": _given(wanted.options)})
+    url = urlsplit(wanted.url)
+    # A webhook's path can be its secret.
+    source.address = f"{source.scheme}://{url.netloc.rpartition('@')[2]}{'' if broker.pushed else url.path}"
+
+
+def _refuse_clashes(source: Source, before: Source | None) -> None:
+    if before and before.name != source.name:
+        raise Problem(
+            "A source cannot be renamed: senders, rules and runbooks know it by name.", field="name"
+        )
+    if source.pushed and source.requeue_to:
+        raise Problem("A pushed source's requeues always go to its URL.", field="requeue_to")
+    others = Source.objects.exclude(pk=source.pk)
+    if others.filter(name=source.name).exists():
+        raise Problem(
+            f"There is already a source called {source.name}.", code="exists", status=409, field="name"
+        )
+    twins = others.filter(address=source.address, queue=source.queue, pushed=False)
+    if twin := next((each for each in twins if urlsplit(each.url).query == urlsplit(source.url).query), None):
+        raise Problem(
+            f"The source {twin.name} already collects this queue.", code="exists", status=409, field="queue"
+        )
+
+
+@transaction.atomic
+def delete(actor: Actor, source: Source, reason: str = "") -> None:
+    """Delete a source with its resolved entries."""
+    actor.require(Role.ADMIN)
+    # Whoever is storing entries holds this row, so the depth below is final.
+    list(Source.objects.select_for_update().filter(pk=source.pk))
+    if depth := counts.of_source(source.pk).depth:
+        detail = (
+            f"{source.name} holds the only copy of {depth:,} entries. Requeue, skip or give them back first."
+        )
+        raise Problem(detail, code="has_depth", status=409)
+    retention.remove_all(source)
+    audit.record(actor, "delete source", f"source {source.name}", reason)
+    signals.source_deleted.send(Source, source=source)
+    source.delete()

@@ -1,0 +1,43 @@
+"""Pausing a source's collector, and the kill switches that stop sending."""
+
+from collections.abc import Sequence
+
+from django.db import transaction
+from django.db.models.functions import Now
+
+from dlq.models import CollectorStatus, KillSwitch, Source
+from triage import sql
+from triage.access import audit
+from triage.access.roles import Actor, Role
+
+
+@transaction.atomic
+def pause(actor: Actor, source: Source, paused: bool, reason: str = "") -> None:
+    actor.require(Role.OPERATOR)
+    source.paused = paused
+    source.save(update_fields=["paused"])
+    # The collector gets its usual time to report again before the source counts as down.
+    CollectorStatus.objects.filter(source=source).update(reported_at=Now(), problem="")
+    audit.record(
+        actor, "pause collecting" if paused else "resume collecting", f"source {source.name}", reason
+    )
+
+
+@transaction.atomic
+def stop_sending(actor: Actor, source: Source | None, stopped: bool, reason: str = "") -> None:
+    """Set one source's kill switch or, without a source, everyone's."""
+    actor.require(Role.OPERATOR)
+    if source:
+        source.stopped = stopped
+        source.save(update_fields=["stopped"])
+    elif stopped:
+        KillSwitch.objects.create(actor=actor.name, reason=reason)
+    else:
+        KillSwitch.objects.all().delete()
+    target = f"source {source.name}" if source else "all sources"
+    audit.record(actor, "stop sending" if stopped else "allow sending", target, reason)
+
+
+def stopped_among(source_ids: Sequence[int]) -> list[int]:
+    query = "SELECT id FROM dlq_source WHERE id = ANY(%s::int8[]) AND (stopped OR EXISTS (SELECT FROM dlq_killswitch))"
+    return [row[0] for row in sql.rows(query, [sql.id_array(source_ids)])]
