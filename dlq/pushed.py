@@ -21,7 +21,6 @@ from triage.diagnosis.types import Error, ErrorClass
 
 MOST_HEADERS = 1_000
 Name = Annotated[str, msgspec.Meta(max_length=1_000)]
-_ABSENT = msgspec.Raw()
 
 
 class PushedError(msgspec.Struct, gc=False):
@@ -49,7 +48,7 @@ class PushedEntry(msgspec.Struct, forbid_unknown_fields=True):
 
     source: Name = ""
     id: Name | int | None = None
-    body: msgspec.Raw = _ABSENT
+    body: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
     body_base64: str | None = None
     key: str | int | None = None
     headers: dict[str, Any] | list[tuple[str, Any]] | None = None

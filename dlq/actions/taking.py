@@ -17,8 +17,9 @@ _BECOMES = {Kind.SKIP: State.SKIPPED, Kind.REOPEN: State.OPEN, Kind.MARK_SENT: S
 # Locking in order of id keeps two overlapping actions from deadlocking. The conditions are checked again
 # on a row that had to be waited for, so only one of them gets it.
 _CHOSEN = """
-    WITH selection AS (SELECT entry_ids[%(start)s:%(end)s] AS ids, frozen_at FROM dlq_selection WHERE id = %(selection)s),
-    chosen AS (
+    WITH selection AS (
+        SELECT entry_ids[%(start)s:%(end)s] AS ids, frozen_at FROM dlq_selection WHERE id = %(selection)s
+    ), chosen AS (
         SELECT e.id FROM (SELECT unnest(ids) AS id, frozen_at FROM selection ORDER BY 1) s, LATERAL (
             SELECT id FROM dlq_entry
             WHERE id = s.id AND state || '' = ANY(%(states)s) AND (%(any_time)s OR changed_at <= s.frozen_at)

@@ -18,7 +18,6 @@ from dlq.collecting import rows
 from dlq.collecting.letters import Letter
 from dlq.models import Action, Attempt, Kind, Outcome, Revision, Source, State, Wave
 from dlq.requeue.watch import learn_bounce_delay
-from dlq.search import index
 from triage import sql
 
 AttemptKey = tuple[int, int]  # entry id, action id
@@ -168,7 +167,6 @@ def _record(source: Source, bounced: list[tuple[Letter, Attempt, Revision]]) -> 
         changes.append((entry.pk, attempt.action_id, number, group_id, same_error, rows.explained(letter)))
     rows.insert_revisions(revisions)
     sql.run(_RECORD, [list(column) for column in zip(*changes, strict=True)])
-    index.refresh([change[0] for change in changes])
     learn_bounce_delay(source, [(attempt, letter.failed_at) for letter, attempt, _ in bounced])
 
 

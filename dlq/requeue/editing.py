@@ -5,7 +5,6 @@ import msgspec
 from dlq.message import Message
 from dlq.models import Action
 from dlq.payloads import edit as edits
-from dlq.search import index
 from triage import sql
 from triage.errors import policy
 
@@ -30,6 +29,4 @@ def save_revisions(bodies: dict[int, bytes | None]) -> dict[int, int]:
         )
         UPDATE dlq_entry e SET revision = s.number FROM saved s WHERE e.id = s.entry_id RETURNING e.id, e.revision
     """
-    numbers = dict(sql.binary_rows(query, [sql.id_array(bodies), list(bodies.values())]))
-    index.refresh(list(bodies))
-    return numbers
+    return dict(sql.binary_rows(query, [sql.id_array(bodies), list(bodies.values())]))
