@@ -46,7 +46,7 @@ def measure_classes(path: Path, show_misses: bool) -> None:
 
 
 def grouping(rows: list[dict[str, Any]]) -> tuple[float, float]:
-    """The share of lines whose group has exactly the right members, and the share in groups that mix templates."""
+    """The shares of lines in a group with exactly the right members, and in one that mixes templates."""
     groups, sizes = defaultdict(list), defaultdict[str, int](int)
     for row in rows:
         groups[root_of(Error(message=row["message"])).fingerprint].append(row["template_id"])

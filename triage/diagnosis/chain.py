@@ -16,8 +16,10 @@ _T = TypeVar("_T")
 _NESTED = re.compile(r"; nested exception is:?\s| ---> ")
 _HOLDS_A_TRACE = re.compile(r'\n[ \t]*+(?:at \S|File "|Caused by: |goroutine \d|#0 |from \S+:\d)')
 _WRAPPER = re.compile(
-    r"(?:ListenerExecutionFailed|Execution|Completion|InvocationTarget|TargetInvocation|UndeclaredThrowable|Aggregate"
-    r"|Runtime|Messaging|MessageHandling|AmqpRejectAndDontRequeue|Timestamped|Kafka|Retry|MaxRetriesExceeded|)"
+    r"(?:ListenerExecutionFailed|Execution|Completion|InvocationTarget|TargetInvocation"
+    r"|UndeclaredThrowable|Aggregate"
+    r"|Runtime|Messaging|MessageHandling|AmqpRejectAndDontRequeue|Timestamped|Kafka|Retry"
+    r"|MaxRetriesExceeded|)"
     r"(?:Exception|Error)(?:Group)?|Retry|Reject"
 )
 
@@ -58,7 +60,7 @@ def _verdict(link: Link) -> Verdict | None:
 
 
 def _one_chain(chains: list[list[Link]]) -> list[Link]:
-    """Of a group's members, follow one that is not transient if there is any: retrying will not cure that one."""
+    """Of a group's members, prefer one that is not transient, since retrying will not cure it."""
     if len(chains) == 1:
         return chains[0]
     head = chains[0]
@@ -103,7 +105,7 @@ def _overlap(one: str, other: str) -> bool:
 
 
 def _with_nested(chain: list[Link]) -> list[Link]:
-    """Add the causes that the innermost message spells out, which is all there is when the trace is missing."""
+    """Add the causes that the innermost message spells out, for when the trace is missing."""
     for _ in range(MAX_CHAIN):
         last = chain[-1]
         if ":" not in last.message and "nested" not in last.message:

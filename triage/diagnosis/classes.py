@@ -35,7 +35,7 @@ def matches(rule: UserRule, error: Error) -> bool:
 
 
 def first_match(rules: Sequence[UserRule], error: Error, chain: list[Link]) -> UserRule | None:
-    """The first rule whose type and message both match one cause: the root, a wrapper, or the error as reported."""
+    """The first rule whose type and message both match one cause, or the error as it was reported."""
     causes = [*chain, Link(error.type, error.message)]
     codes = [error.code, str(error.status or "")]
     for rule in rules:

@@ -11,9 +11,11 @@ _HOSTS = [
     for pattern in (
         rf"""\b(?:host|server at|host name|server on)[ =]["']({_HOST})["']""",
         rf"(?:ENOTFOUND|EAI_AGAIN|resolve host:?|tcp: lookup|UnknownHostException:) ({_HOST})",
-        rf"://(?:[^\s/@]{{0,200}}+@)?(?!docs\.|www\.w3|aka\.ms|go\.microsoft|sqlalche\.me|errors\.|developer\.)({_HOST}(?::\d{{2,5}}\b)?)",
+        rf"://(?:[^\s/@]{{0,200}}+@)?(?!docs\.|www\.w3|aka\.ms|go\.microsoft|sqlalche\.me|errors\."
+        rf"|developer\.)({_HOST}(?::\d{{2,5}}\b)?)",
         rf"(?<![\w.-])(?:(?=\w{{1,63}}[.-]\w|localhost)|(?<=\bto )|(?<=tcp )|(?<=REFUSED ))(?!\d+:|\d{{4}}-)"
-        rf"({_HOST}(?<!\.js)(?<!\.py)(?<!\.go)(?<!\.rb)(?<!\.php)(?<!\.java))(?:/[\d.]*)?(:\d{{2,5}})\b(?!->|:\d)",
+        rf"({_HOST}(?<!\.js)(?<!\.py)(?<!\.go)(?<!\.rb)(?<!\.php)(?<!\.java))"
+        rf"(?:/[\d.]*)?(:\d{{2,5}})\b(?!->|:\d)",
     )
 ]
 _PRODUCTS = {

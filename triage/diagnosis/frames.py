@@ -26,9 +26,11 @@ _FORMS = [
     re.compile(form)
     for form in (
         r'File "(?P<file>[^"]*)", line (?P<line>\d{1,9})(?:, in (?P<function>.+))?',
-        r"at (?:[\w.@-]*/){0,2}(?P<function>[^\s(]+)\((?P<file>[\w$ -]+\.(?:java|kt|scala|groovy|clj)|Native Method"
+        r"at (?:[\w.@-]*/){0,2}(?P<function>[^\s(]+)\((?P<file>[\w$ -]+\.(?:java|kt|scala|groovy|clj)"
+        r"|Native Method"
         r"|Unknown Source|<generated>)(?::(?P<line>\d{1,9}))?\)",
-        r"at (?P<function>[^\s(]+) ?\([^()]*\)(?<!\d\))(?:\+\w+\(\))?(?: in (?P<file>.+):line (?P<line>\d{1,9})|$| \[0x)",
+        r"at (?P<function>[^\s(]+) ?\([^()]*\)(?<!\d\))(?:\+\w+\(\))?(?: in (?P<file>.+):line "
+        r"(?P<line>\d{1,9})|$| \[0x)",
         r"at (?:async )?(?:(?P<function>[^(]+) \()?(?P<file>[^()]+?):(?P<line>\d{1,9})(?::\d+)?\)?(?: \{)?$",
         r"at (?P<function>[^\s(]+)\([^()]*\)$",
         r"#\d+ (?P<file>[^(]+)\((?P<line>\d{1,9})\): (?P<function>[^(]+)",
@@ -38,18 +40,23 @@ _FORMS = [
     )
 ]
 _LIBRARY_FILE = re.compile(
-    r"(?:site|dist)-packages|[/\\][Ll]ib(?:64)?[/\\]python|Python\d+[/\\][Ll]ib|^<(?:frozen|internal|anonymous)"
+    r"(?:site|dist)-packages|[/\\][Ll]ib(?:64)?[/\\]python|Python\d+[/\\][Ll]ib|^<(?:frozen|internal"
+    r"|anonymous)"
     r"|node_modules|^node:|^internal/|^(?:events|net|timers|_stream_\w+)\.js|/var/runtime/"
     r"|/gems/|/lib/ruby/|(?:^|[/\\])vendor[/\\]|/pkg/mod/|@v\d|/usr/(?:local|lib)/go|/libexec/src/|^runtime/"
 )
 _LIBRARY_FUNCTION = re.compile(
-    r"(?:javax?|jakarta|jdk|sun|com\.sun|kotlinx?|scala|groovy|clojure|akka|android|reactor|feign|okhttp3|okio|retrofit2"
-    r"|org\.(?:springframework|apache|hibernate|postgresql|eclipse|junit|jboss|glassfish|aspectj|codehaus|jooq|mariadb"
+    r"(?:javax?|jakarta|jdk|sun|com\.sun|kotlinx?|scala|groovy|clojure|akka|android|reactor|feign"
+    r"|okhttp3|okio|retrofit2"
+    r"|org\.(?:springframework|apache|hibernate|postgresql|eclipse|junit|jboss|glassfish|aspectj"
+    r"|codehaus|jooq|mariadb"
     r"|mongodb|bson|redisson|elasticsearch|json|h2)|oracle|redis\.clients|ch\.qos|software\.amazon"
-    r"|io\.(?:netty|grpc|micrometer|confluent|lettuce|vertx|quarkus|smallrye|micronaut|reactivex|opentelemetry|awspring"
+    r"|io\.(?:netty|grpc|micrometer|confluent|lettuce|vertx|quarkus|smallrye|micronaut|reactivex"
+    r"|opentelemetry|awspring"
     r"|sentry|r2dbc|ktor|undertow|jsonwebtoken|github\.resilience4j)"
     r"|com\.(?:fasterxml|google|zaxxer|rabbitmq|mysql|mongodb|amazonaws|azure|microsoft|netflix|stripe)"
-    r"|System|Microsoft|Newtonsoft|Npgsql|MassTransit|NServiceBus|Rebus|RabbitMQ|Confluent|Polly|Dapper|StackExchange"
+    r"|System|Microsoft|Newtonsoft|Npgsql|MassTransit|NServiceBus|Rebus|RabbitMQ|Confluent|Polly"
+    r"|Dapper|StackExchange"
     r"|Azure|Amazon|Grpc|MediatR|AutoMapper|Autofac|FluentValidation|MongoDB|MySqlConnector|Hangfire|Castle"
     r"|runtime|runtime/debug|reflect|net/http)\.|panic$|lambda_method"
     r"|.*(?:CGLIB\$\$|\$Proxy\d|\$\$Lambda|\$HibernateProxy)"

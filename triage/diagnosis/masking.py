@@ -64,7 +64,7 @@ class Masker:
         return self.text(value) if secret is None else MASK if secret else value
 
     def data(self, value: Any) -> Any:
-        """A masked copy of decoded JSON. It keeps a list of work to do, as recursion would limit the depth."""
+        """A masked copy of decoded JSON. A work list stands in for recursion, which would limit depth."""
         top = [value]
         pending: list[tuple[Any, Any, _Path]] = [(top, 0, ())]
         while pending:
@@ -116,7 +116,7 @@ class Masker:
         return isinstance(name, str) and " " not in name and self.is_secret(name)
 
     def _enter_field(self, path: _Path, name: str) -> tuple[_Path, bool | None, bool]:
-        """The field's path; True if it is secret, False if exempt, else None; and whether its name can be shown."""
+        """Its path; True if secret, False if exempt, else None; and whether its name can be shown."""
         secret = None
         for segment in _SEGMENTS.findall(name):
             if not (key := _key(segment)):

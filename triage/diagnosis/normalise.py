@@ -5,6 +5,7 @@ positions, so the shape says where a code stands and the message says which code
 """
 
 import re
+import unicodedata
 from functools import lru_cache
 
 MAX_MESSAGE = 4000
@@ -13,8 +14,11 @@ _MAX_SLOTS = 32
 _FIRST_MARK = 0xE000  # private-use characters stand in for codes while the rest is replaced
 _MARK = "[\ue000-\ue01f]"
 _UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1f\x7f\ud800-\udfff\ue000-\ue01f]")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _ZEROES = bytes.maketrans(b"123456789", b"000000000")
 _HEX = re.compile(r"[0-9a-fA-F](?<![a-wyzA-WYZ].)[0-9a-fA-F]{7}[0-9a-fA-F]*+(?:-[0-9a-fA-F]{4,12}\b)*")
+
+_LONG_ID = re.compile(r"[0-9A-Za-z](?<![0-9A-Za-z].)(?=[0-9A-Za-z]{13})[A-Za-z]*+\d[0-9A-Za-z]*")
 
 _STATUS = r"40\d|41[0-8]|42[1-9]|431|451|499|50[0-8]|51[01]|52\d"
 _PORTS = "1433|1521|2181|3306|4222|5432|5671|5672|6379|6432|9042|9092|9200|11211|27017"
@@ -39,22 +43,26 @@ _SLOTS = [
         (r"\b((?:ORA|PLS|TNS|ERR|AADSTS|IDX|SQL)[-_]?0{3,6}|E0{3,5})\b", r".*"),
         (
             rf"(?i)(?:\b{_NOT_AN_ERROR_CODE}code|(?:status|err|error|exit|response|result|reply)[ _-]?code|errno"
-            rf"|winerror|error number|(?:exit|http) status|signal){_GAP}(-?(?:[a-z]{{1,8}}[-_]?)?0{{1,5}})(?![\w-]|\.0)",
+            rf"|winerror|error number|(?:exit|http) status|signal){_GAP}(-?"
+            rf"(?:[a-z]{{1,8}}[-_]?)?0{{1,5}})(?![\w-]|\.0)",
             r".*",
         ),
         (r"(?i)\berror (0000)(?= \(|:)", r".*"),
         (rf"(?i)(?:status(?: of| was| is)?|\bhttp(?:/0(?:\.0)?)?){_GAP}(000){_NOT_A_COUNT}", r"[1-5]\d\d"),
         (
-            rf"(?i)(?:error|response|returned|responded|answered|replied|received|got|with)(?: an?)?{_GAP}(000){_NOT_A_COUNT}",
+            rf"(?i)(?:error|failed|response|returned|responded|answered|replied)(?: with)?"
+            rf"(?: an?)?{_GAP}(000){_NOT_A_COUNT}",
             _STATUS,
         ),
         (
-            rf"(?<![\w.-])(000)(?:[ :,)-]{{1,3}}\(?(?:{_REASON}|[A-Z]{{3,}}_[A-Z]|error\b|response\b|status\b))",
+            rf"(?<![\w.-])(000)(?:[ :,)-]{{1,3}}\(?(?:{_REASON}|[A-Z]{{3,}}_[A-Z]|(?:error|response|status)\b))",
             _STATUS,
         ),
+        (r"(?i)\b(?:got|received)(?: an?)? (000) from\b", _STATUS),
+        (r"(?<![\w.])(000)[ -]0\.0\.0", r"[45]\d\d"),  # SMTP
         (r"^\[?(000)(?:[\]:,]|$| [A-Z{-])", _STATUS),
         # The port of a well-known service tells two dependencies apart when their hosts are dropped.
-        (r"(?:[\w\]]:|\bport[ =])(00000?)\b(?!\.0)", _PORTS),
+        (r"(?:(?:[.-]\w{1,30}|localhost|\]|\bto \w{1,30}):|\bport[ =])(00000?)\b(?!\.0)", _PORTS),
         (
             r"(?i)(?<![\w./-])((?:utf-?|u?int|float|base|sha-?|md|ipv|oauth|x|s|ec|v|psycopg|urllib|boto"
             r"|mysql|sqlite|(?:address_?)?line_?|address_?)0{1,3})(?![\w-]|\.0)",
@@ -95,14 +103,17 @@ _CHANGING = [
         (r"(\)=\()[^)]{0,300}", r"\1<value>"),
         (r"(rejected value \[)[^\]]{0,300}", r"\1<value>"),
         (
-            r"((?i:input string|from string|with base 0+|to float|duplicate entry|for type \w{1,30}|for value|parsing"
-            rf"|unrecognized token|unexpected token|invalid character|time data|\btext|the value|isoformat string):? )(?!'<'){_QUOTED}",
+            r"((?i:input string|from string|with base 0+|to float|duplicate entry|for type \w{1,30}"
+            r"|for value|parsing|converting value"
+            rf"|unrecognized token|unexpected token|invalid character|time data|\btext|the value"
+            rf"|isoformat string):? )(?!'<'){_QUOTED}",
             r"\1<value>",
         ),
         (r', (?:\.\.\.)?".{0,60}(?= is not valid JSON)', ", <value>"),
         (r"(Unexpected token )[^\s<](?= in JSON)|(Unexpected character )\(.{0,40}?\)\)", r"\1\2<value>"),
         (
-            rf"""([{{,] ?(["'])(?!\w{{0,20}}?(?i:{_TELLING_KEYS})s?\2)[\w-]{{1,60}}\2 ?(?::|=>) ?)(?:{_QUOTED}|true|false)""",
+            rf"""([{{,] ?(["'])(?!\w{{0,20}}?(?i:{_TELLING_KEYS})s?\2)[\w-]{{1,60}}\2 ?(?::|=>) ?)"""
+            rf"""(?:{_QUOTED}|true|false)""",
             r"\1<value>",
         ),
         (r"\b(GET|POST|PUT|PATCH|DELETE|HEAD) \S+ HTTP/[0.]+", r"\1 <path>"),
@@ -115,7 +126,8 @@ _CHANGING = [
             r"""|(?<![\w>/#.-])\.{0,2}(?:/++[\w.@%+=~-]++){0,30}/[\w.@%+=~-]*\.[a-z]\w{0,4}(?![\w/-]|\.\w)"""
             # Any other long path is a file's, unless it reads as an API's route or a pointer to a field.
             r"""|(?<![\w>/#.-])(?<!GET )(?<!POST )(?<!PUT )(?<!PATCH )(?<!DELETE )(?<!["'])(?!/api/|/v0)"""
-            r"""(?:\.\.?(?:/++[\w.@%+=~-]++)++|(?:/++[\w.@%+=~-]++){4,}+)/?(?!:? (?:must|should|is|expected|required))""",
+            r"""(?:\.\.?(?:/++[\w.@%+=~-]++)++|(?:/++[\w.@%+=~-]++){4,}+)/?(?!:? (?:must|should|is"""
+            r"""|expected|required))""",
             "<path>",
         ),
         (
@@ -126,10 +138,13 @@ _CHANGING = [
         (r"(?<=<time>) (?:[AP]M|UTC|GMT|[A-Z]{1,2}[SD]T|CET)\b", ""),
         (r"(?<![\w:])(?=[a-fA-F:]{0,30}0)(?:[0a-fA-F]{0,4}:){2,}+[0a-fA-F]{0,4}(?![\w.])", "<id>"),
         (
-            rf"(?<![\w.-])(?:(?:[\w-]++\.)+(?:{_DOMAINS})(?:\.[a-z]{{2}})?|(?:[a-z0-]++\.){{2,}}(?!id|to|on|js|py|go|rb|cs|ts)[a-z]{{2}}"
+            rf"(?<![\w.-])(?:(?:[\w-]++\.)+(?:{_DOMAINS})(?:\.[a-z]{{2}})?|(?:[a-z0-]++\.){{2,}}(?!id"
+            rf"|to|on|js|py|go|rb|cs|ts)[a-z]{{2}}"
             rf"|(?:0{{1,3}}\.){{3}}0{{1,3}}|localhost)(?![\w-]|\.\w)"
-            rf"|(?<![\w.-])(?:(?=\w*+[.-])|(?<=\bto )|(?<=\btcp )|(?<=REFUSED )|(?<=\bhost )|(?<=refused: ))[a-z][\w.-]*+"
-            rf"(?<!\.js)(?<!\.ts)(?<!\.py)(?<!\.go)(?<!\.rb)(?<!\.php)(?<!\.java)(?=(?:/[0.]{{7,15}})?:(?:{_MARK}|0{{2,5}}\b))",
+            rf"|(?<![\w.-])(?:(?=\w*+[.-])|(?<=\bto )|(?<=\btcp )|(?<=REFUSED )|(?<=\bhost )|"
+            rf"(?<=refused: ))[a-z][\w.-]*+"
+            rf"(?<!\.js)(?<!\.ts)(?<!\.py)(?<!\.go)(?<!\.rb)(?<!\.php)(?<!\.java)(?="
+            rf"(?:/[0.]{{7,15}})?:(?:{_MARK}|0{{2,5}}\b))",
             "<host>",
         ),
         (
@@ -145,19 +160,22 @@ _CHANGING = [
             r"\1<id>",
         ),
         (
-            r"\b([a-z]{2,6}_)(?=[a-z]*+[A-Z])[A-Za-z]{12,}\b|\b(?=(?:[a-z]*+[A-Z]{2,}+){3})(?=[A-Z]*+[a-z])[A-Za-z]{16,}\b",
+            r"\b([a-z]{2,6}_)(?=[a-z]*+[A-Z])[A-Za-z]{12,}\b|\b(?=(?:[a-z]*+[A-Z]{2,}+){3})"
+            r"(?=[A-Z]*+[a-z])[A-Za-z]{16,}\b",
             r"\1<id>",
         ),
         (
-            rf"""((?:\b(?i:{_OWNERS}|[a-z]?(?:user|host)|id|uuid)|[a-z](?:Id|ID|_id)) ?= ?)(?:{_QUOTED}|[^\s,;)\]}}]+)""",
+            rf"""((?:\b(?i:{_OWNERS}|[a-z]?(?:user|host)|id|uuid)|[a-z](?:Id|ID|_id)) ?= ?)(?:{_QUOTED}"""
+            rf"""|[^\s,;)\]}}]+)""",
             r"\1<value>",
         ),
         (rf"(\b(?i:{_OWNERS}|order|id):? ){_QUOTED}", r"\1<value>"),
         (
-            rf"(\b(?:for|[Ii]nvalid|[Uu]nknown|[Ii]llegal|as|by|of) (?:user|tenant|host) )(?!(?:{_PLAIN_WORDS})\b)[\w.-]+",
+            rf"(\b(?:for|[Ii]nvalid|[Uu]nknown|[Ii]llegal|as|by|of) (?:user|tenant|host) )(?!"
+            rf"(?:{_PLAIN_WORDS})\b)[\w.-]+",
             r"\1<value>",
         ),
-        (r"(?<==)(?:true|false|True|False)\b", "<value>"),
+        (r"(?:(?<=[=:])|(?<=[=:] ))(?:true|false|True|False)\b", "<value>"),
     ]
 ]
 _PLACEHOLDER = rf"(?:<(?:n|id)>(?: ?(?:{_UNITS})\b)?|<(?:host|path|time|value)>)"
@@ -173,7 +191,9 @@ _Slot = tuple[int, int, re.Pattern[str]]
 
 def template_of(message: str) -> str:
     """The message on one line, with what changes replaced by <id>, <n>, <host> and the like."""
-    text = _HEX.sub("x0000000", message[:MAX_MESSAGE])
+    text = unicodedata.normalize("NFC", uncoloured(message[:MAX_MESSAGE]))
+    # Ids that hold letters would each have a shape of their own.
+    text = _LONG_ID.sub("x0000000", _HEX.sub("x0000000", text))
     template, slots = _plan(text.encode(errors="replace").translate(_ZEROES))
     if not slots:
         return template
@@ -184,6 +204,10 @@ def key_of(template: str) -> str:
     """A template for comparing: one value or a list of them, of whatever kind, reads the same."""
     starred = _PLACEHOLDERS.sub("*", template)
     return _PUNCTUATION.sub(lambda found: found[1] or "*", starred)
+
+
+def uncoloured(text: str) -> str:
+    return _COLOUR.sub("", text) if "\x1b" in text else text
 
 
 def printable(text: str) -> str:

@@ -36,7 +36,7 @@ def _verdict_of(kind: str, template: str, code: str, status: int | None) -> Verd
     lines = (kind, template, f"code: {code}" if code else "", f"HTTP {status}" if status else "")
     subject = "\n".join(line.replace("\n", " ") for line in lines).encode(errors="replace")
     rules, matcher = _load()
-    hits = matcher.Match(subject)
+    hits: list[int] | None = matcher.Match(subject)
     if not hits:
         return None
     pattern, verdict = rules[min(hits)]
@@ -75,7 +75,7 @@ def _rules_of(step: dict[str, Any]) -> Iterator[_Rule]:
         yield _Rule(pattern, Verdict(ErrorClass(name), step["why"], weak))
     for name, reasons in step.get("phrases", {}).items():
         for why, lines in reasons.items():
-            # A space also matches "_", "-" or nothing, so a phrase finds INSUFFICIENT_FUNDS and InsufficientFunds.
+            # A space also matches "_", "-" or nothing, to find OUT_OF_STOCK and OutOfStock too.
             phrases = "|".join(line.strip() for line in lines.strip().splitlines()).replace(" ", "[ _-]?")
             yield _Rule(f"(?im){phrases}", Verdict(ErrorClass(name), why, weak))
 

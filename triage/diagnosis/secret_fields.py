@@ -26,7 +26,8 @@ _TEXT_OF_ELEMENT = re.compile(r"[^<]*")
 _TAKES_THE_LINE = re.compile(r"(?i)authorization|cookie")
 # "email: must not be blank" speaks of the field and does not give its value.
 _COMPLAINT = re.compile(
-    r"(?:[Mm]ust|is|should|may|can(?:not|'t)|could|[Ff]ield|[Ii]nvalid|[Rr]equired|[Mm]issing|[Ee]xpired|[Ff]ailed"
+    r"(?:[Mm]ust|is|should|may|can(?:not|'t)|could|[Ff]ield|[Ii]nvalid|[Rr]equired|[Mm]issing"
+    r"|[Ee]xpired|[Ff]ailed"
     r"|[Uu]nable|dial|context|The)(?: [a-z]|\r?\n|$)"
 )
 _EMPTY = frozenset({"", "null", "None", "nil", "undefined", "true", "false", "True", "False"})
@@ -56,7 +57,7 @@ def _element(text: str, found: re.Match[str], last_closed: dict[str, int]) -> tu
             next(tag.start() for tag in _CLOSING_TAG.finditer(text, start) if tag[1].lower() == name),
             MASK,
         )
-    # Never closed: either XML that was cut off, or a type's name, as in Task<Token> and Login.<GetToken>d__4.
+    # Never closed: XML that was cut off, or a type's name, as in Task<Token> and Login.<GetToken>d__4.
     before = text[found.start() - 1 : found.start()]
     return (
         start,
@@ -66,7 +67,7 @@ def _element(text: str, found: re.Match[str], last_closed: dict[str, int]) -> tu
 
 
 def _value(text: str, found: re.Match[str], name: str) -> tuple[int, int, str]:
-    """Where the value lies, and what replaces it. A value that is cut off is masked to the end of the text."""
+    """Where the value lies, and what replaces it. One that is cut off is masked to the end of the text."""
     start = found.end()
     # Beside a quoted name the mask is quoted too, so that JSON stays JSON.
     quote = found["quote"] or found["spaced_quote"] or ""
@@ -96,7 +97,7 @@ def _end(pattern: re.Pattern[str], text: str, start: int) -> int:
 
 
 def _closing_quote(text: str, start: int, quote: str, escapes: int) -> int:
-    """Each round of escaping doubles the backslashes, so their count tells a closing quote from an inner one."""
+    """Each escaping doubles the backslashes, so their count tells a closing quote from an inner one."""
     for found in _QUOTES[quote].finditer(text, start):
         if len(found[1]) % (2 * escapes + 2) == escapes:
             return found.end() - escapes - 1

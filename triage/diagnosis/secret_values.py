@@ -9,7 +9,7 @@ _URL_PASSWORD = re.compile(
 )
 _URL_TOKEN = re.compile(r"(://)[\w%.~-]{16,}+@")
 _EMAIL = re.compile(
-    r"(?<![\w.+%-])(?:[\w.+-]|%(?!40)|(?<=\w)'(?=\w))++(?:@|%40)(?:[\w-]++\.){1,8}[^\W\d_]{2,24}\b"
+    r"(?<![\w.+%-])(?<!\w')(?:[\w.+-]++|%(?!40)|(?<=\w)'(?=\w))++(?:@|%40)(?:[\w-]++\.){1,8}[^\W\d_]{2,24}\b"
 )
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY.*?(?:-----END [A-Z ]{0,40}-----|\Z)", re.DOTALL

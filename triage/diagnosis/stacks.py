@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from triage.diagnosis.frames import NO_FRAMES, RUNS, Run, read_run
 from triage.diagnosis.headers import find_header, read_header
+from triage.diagnosis.normalise import uncoloured
 
 # Beyond this the middle is dropped: a trace names its exceptions at one end or the other.
 MAX_STACK = 256_000
@@ -21,7 +22,6 @@ class Link(Struct, gc=False):
     incidental: bool = False  # it was being handled when the link above was raised, and may not be its cause
 
 
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _FLATTENED = re.compile(r" (?=at [\w$./<>`]++\(|Caused by: )")
 _SUPPRESSED = re.compile(r"\n[ \t]++Suppressed: .*(?:\n(?!Caused by).*)*")
 _NEXT_CAUSE = re.compile(
@@ -32,6 +32,7 @@ _TRAILER = re.compile(r"\n(?:Stack trace:|\[stacktrace\]|[ \t]*+--- End of inner
 _NODE_CODE = re.compile(r"\n *+code: '(\w{1,60})'")
 _RUBY_PLACE = re.compile(r"\S+:\d+:in [`'][^'\n]*'(?=: )")
 _GO_OTHER_ROUTINES = re.compile(r"\n\ngoroutine \d+ \[(?!running)")
+_GO_ARGUMENTS = re.compile(r"\([{0][0-9a-fx{}?., _]*+(?=\)\n\t)")
 _PYTHON_START = "Traceback (most recent call last)"
 _PYTHON_JOINT = re.compile(r"\n(?:The above exception was the direct|(During) handling of the above) .*")
 _GROUP_MARGIN = re.compile(r"^ *+[|+](?: |$)", re.MULTILINE)
@@ -55,7 +56,7 @@ def _tidy(stack: str) -> str:
         stack = _FLATTENED.sub("\n", stack.replace("\\r", "").replace("\\n", "\n").replace("\\t", "\t"))
     if "\r" in stack:
         stack = stack.replace("\r", "")
-    return _COLOUR.sub("", stack) if "\x1b" in stack else stack
+    return uncoloured(stack)
 
 
 def _chain(stack: str, python: bool = False) -> list[Link]:
@@ -66,7 +67,7 @@ def _chain(stack: str, python: bool = False) -> list[Link]:
 
 def _python_chain(stack: str) -> list[Link]:
     """Python prints the root cause first, and each exception after its frames."""
-    parts = [*_PYTHON_JOINT.split("\n" + stack), None]
+    parts = [*_PYTHON_JOINT.split("\n" + stack), ""]
     chain = []
     for section, during in zip(parts[::2], parts[1::2], strict=True):
         *before, text = RUNS.split(section)
@@ -84,8 +85,9 @@ def _python_chain(stack: str) -> list[Link]:
 def _header_first_chain(stack: str) -> list[Link]:
     if "Suppressed: " in stack:
         stack = _SUPPRESSED.sub("", stack)
-    if stack.startswith(("panic", "fatal", "goroutine")):
-        stack = _GO_OTHER_ROUTINES.split(stack, 1)[0]
+    if "\ngoroutine " in stack or stack.startswith("goroutine "):
+        # Without their arguments, which are addresses, the frames are the same each time and can be remembered.
+        stack = _GO_ARGUMENTS.sub("(", _GO_OTHER_ROUTINES.split(stack, 1)[0])
     parts = RUNS.split("\n" + stack)
     parts.append("")
     chain = [Link("", "")]

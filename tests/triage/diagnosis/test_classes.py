@@ -48,6 +48,8 @@ from triage.diagnosis.types import Cause, Error, ErrorClass, UserRule
         ),
         ("SyntaxError", "Unexpected end of JSON input", "poison", "the body is not valid JSON"),
         ("Exception", "Order 503 looks odd", "unknown", "no rule matches"),
+        ("Net::SMTPFatalError", "550 5.1.1 no such mailbox", "validation", "SMTP reply 550"),
+        ("Exception", "expected 12 but got 503", "unknown", "no rule matches"),
         ("Exception", "query returned 503 rows", "unknown", "no rule matches"),
     ],
 )

@@ -40,6 +40,7 @@ def groups(*errors):
         ("zip code {} is not served", ["90210", "10001"]),
         ("GET https://api.example.com/orders/{} failed", ["1?x=a", "22?y=b"]),
         ("no cart for user={}", ["ann", "bob"]),
+        ("no {}", ["caf\u00e9", "cafe\u0301", "\x1b[31mcaf\u00e9\x1b[0m"]),
         ("amount {} is too low", ["-5", "$1,200.50", "3"]),
     ],
 )
