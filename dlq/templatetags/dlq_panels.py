@@ -5,6 +5,8 @@ from typing import Any
 from django import template
 
 from dlq.models import KillSwitch
+from dlq.pages import groups
+from triage.errors.models import Group
 
 register = template.Library()
 
@@ -14,6 +16,7 @@ def kill_switch_notice() -> dict[str, Any]:
     return {"switch": KillSwitch.objects.first()}
 
 
-@register.simple_tag
-def group_entries(group: Any) -> str:
-    return ""
+@register.inclusion_tag("dlq/group_entries.html", takes_context=True)
+def group_entries(context: template.Context, group: Group) -> dict[str, Any]:
+    """Nothing for a group that has only events."""
+    return {"request": context["request"], **groups.panel(group)}

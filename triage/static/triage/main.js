@@ -3,5 +3,6 @@ import "./dialogs.js";
 import "./keys.js";
 import "./live.js";
 import "./notices.js";
+import "./ticks.js";
 import "./times.js";
 import "./tips.js";

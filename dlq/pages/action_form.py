@@ -1,0 +1,82 @@
+"""The choices that a person makes between a preview and its action."""
+
+import hashlib
+from typing import Any
+
+from django import forms
+from django.http import QueryDict
+
+from dlq.models import Kind
+
+NEEDS_REASON = (Kind.SKIP, Kind.ANNOTATE, Kind.ERASE)
+# A change to one of these changes what is sent or where, so it needs a new preview.
+_PREVIEWED = ("to", "include_duplicates", "body", "set_path", "set_value", "remove")
+_SENDING = (*_PREVIEWED, "ramp", "rate")
+
+
+class ActionForm(forms.Form):
+    note = forms.CharField(required=False, max_length=10_000, widget=forms.TextInput({"autocomplete": "off"}))
+    body = forms.CharField(
+        label="Body",
+        required=False,
+        strip=False,
+        widget=forms.Textarea({"rows": 14, "spellcheck": "false"}),
+        help_text="Masked values that you leave alone are sent as they were. The original is kept.",
+    )
+    ramp = forms.BooleanField(
+        label="Send in waves, and halt if they fail again", required=False, initial=True
+    )
+    rate = forms.FloatField(label="Most messages a second", required=False, help_text="Empty: no limit.")
+    to = forms.CharField(
+        label="Redirect to", required=False, help_text="A queue or topic on the same broker."
+    )
+    include_duplicates = forms.BooleanField(label="Include possible duplicates", required=False)
+    set_path = forms.CharField(label="Set a JSON field", required=False, help_text="Such as order.currency.")
+    set_value = forms.CharField(label="To this JSON value", required=False, help_text='Such as "EUR" or 12.')
+    remove = forms.CharField(label="Remove JSON fields", required=False, help_text="Separated by commas.")
+    selection = forms.UUIDField(required=False)
+    previewed = forms.CharField(required=False)
+
+    def __init__(self, data: QueryDict | None, kind: Kind, body: str | None) -> None:
+        super().__init__(data, initial={"body": body})
+        self.kind = kind
+        unused = ["body"] if body is None else ["set_path", "set_value", "remove"]
+        for name in unused if kind in (Kind.REQUEUE, Kind.RESEND) else _SENDING:
+            del self.fields[name]
+        self.fields["note"].label = "Reason" if kind in (Kind.SKIP, Kind.ERASE) else "Note"
+        if kind in NEEDS_REASON:
+            self.fields["note"].widget.attrs |= {"autofocus": True, "required": True}
+        else:
+            self.fields["note"].label = "Note (optional)"
+
+    @property
+    def options(self) -> list[forms.BoundField]:
+        return [field for field in self if field.name in _SENDING and field.name != "body"]
+
+    @property
+    def options_changed(self) -> bool:
+        return self.is_bound and any(field.name in self.changed_data for field in self.options)
+
+    @property
+    def digest(self) -> str:
+        """Tells whether the form still says what the preview on screen was made from."""
+        given = getattr(self, "cleaned_data", {})
+        return hashlib.sha256(repr([given.get(name) or "" for name in _PREVIEWED]).encode()).hexdigest()
+
+    def choices(self) -> dict[str, Any]:
+        """As fields of an `ActionRequest`."""
+        given = self.cleaned_data
+        chosen = {
+            name: given[name]
+            for name in ("note", "ramp", "rate", "to", "include_duplicates")
+            if name in given
+        }
+        edit = {
+            "set_json": {given["set_path"]: given["set_value"]}
+            if given.get("set_path") or given.get("set_value")
+            else {},
+            "remove": [path.strip() for path in given.get("remove", "").split(",") if path.strip()],
+        }
+        if "body" in given:
+            return {**chosen, "edit": {"body": given["body"]}}
+        return {**chosen, "edit": edit if any(edit.values()) else None}

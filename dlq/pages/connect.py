@@ -1,0 +1,85 @@
+"""Connecting a source and changing one: testing the connection, finding queues, saving."""
+
+import re
+from typing import Any
+
+from django.contrib import messages
+from django.db import transaction
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.cache import never_cache
+
+from dlq import brokers, sources
+from dlq.brokers.base import BrokerError
+from dlq.pages.refusals import refuse
+from dlq.pages.source_form import SourceForm
+from triage.access.forms import posted
+from triage.access.roles import Role, actor_of, requires
+from triage.problems import Problem
+
+MOST_FOUND = 500
+
+
+def adapters() -> dict[str, str]:
+    """The label of each kind of broker, by its first scheme."""
+    first = {path: scheme for scheme, path in reversed(brokers.ADAPTERS.items())}
+    return {scheme: brokers.adapter(scheme).label for scheme in brokers.ADAPTERS if scheme in first.values()}
+
+
+@requires(Role.ADMIN)
+@never_cache
+def connect(request: HttpRequest, name: str = "") -> HttpResponse:
+    source = sources.named(name) if name else None
+    scheme = source.scheme if source else request.GET.get("broker", "amqp")
+    if scheme not in brokers.ADAPTERS:
+        raise Http404
+    form = SourceForm(posted(request), brokers.adapter(scheme), source)
+    step, ticked = request.POST.get("step", "save"), request.POST.getlist("ticked")[:MOST_FOUND]
+    form.fields["name"].required = step == "save"
+    context: dict[str, Any] = {"form": form, "source": source, "scheme": scheme, "brokers": adapters()}
+    context |= {"note": form.adapter.collecting_note, "pushed": form.adapter.pushed}
+    context |= {"found": ticked or None, "ticked": ticked}
+    try:
+        if form.is_valid():
+            if step == "test":
+                sources.broker_for(form.wanted(name="test"), check=True)
+                context["tested"] = True
+            elif step == "find":
+                context["found"] = _find(form)
+            else:
+                return _save_ticked(request, form, ticked) if step == "ticked" else _save(request, form)
+    except Problem as problem:
+        context["unreachable"] = problem.code == "cannot_connect" and step == "save"
+        refuse(form, problem)
+    return render(request, "dlq/connect.html", context)
+
+
+def _find(form: SourceForm) -> list[str]:
+    wanted = form.wanted(name="test", queue=form.cleaned_data.get("queue") or "any")
+    try:
+        return sorted(sources.broker_for(wanted, check=False).discover())[:MOST_FOUND]
+    except BrokerError as error:
+        raise Problem(str(error), field=error.field) from None
+
+
+def _save(request: HttpRequest, form: SourceForm) -> HttpResponse:
+    check = "unchecked" not in request.POST
+    source = sources.save(actor_of(request), form.wanted(), form.source, check=check)
+    messages.success(request, f"{source.name} is {'saved' if form.source else 'connected'}.")
+    return redirect(f"/sources/{source.name}/")
+
+
+def _save_ticked(request: HttpRequest, form: SourceForm, queues: list[str]) -> HttpResponse:
+    """One source for each queue, named after it: all of them, or none."""
+    if not queues:
+        raise Problem("Tick at least one queue.")
+    wanted = [
+        form.wanted(name=re.sub(r"[^A-Za-z0-9._-]+", "-", q).strip("._-")[:100], queue=q) for q in queues
+    ]
+    for each in wanted:
+        sources.broker_for(each, check=True)
+    with transaction.atomic():
+        for each in wanted:
+            sources.save(actor_of(request), each, check=False)
+    messages.success(request, f"Connected: {', '.join(each.name for each in wanted)[:500]}.")
+    return redirect("/sources/")

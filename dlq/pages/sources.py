@@ -1,0 +1,66 @@
+"""The list of sources, and one source's page."""
+
+from typing import Annotated
+
+import msgspec
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from dlq import counts, sources, switches
+from dlq.pages import summaries
+from dlq.pages.switch import reason_in
+from triage.access.roles import Role, actor_of, requires
+from triage.charts import time_range
+from triage.paging import Page, decode_cursor, encode_cursor
+from triage.problems import Problem
+
+PAGE_SIZE = 50
+_Name = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$")]
+
+
+@requires(Role.VIEWER)
+def source_list(request: HttpRequest) -> HttpResponse:
+    matching = summaries.all_sources().filter(name__icontains=request.GET.get("q", "").strip())
+    if cursor := request.GET.get("cursor"):
+        matching = matching.filter(name__gt=decode_cursor(cursor, _Name))
+    found = list(matching[: PAGE_SIZE + 1])
+    shown = found[:PAGE_SIZE]
+    counted = counts.by_source(source_ids=[source.pk for source in shown])
+    rows = summaries.source_rows(shown, counted, time_range("24h"))
+    page = Page(rows, encode_cursor(shown[-1].name) if len(found) > PAGE_SIZE else None)
+    return render(request, "dlq/sources.html", {"page": page})
+
+
+@requires(Role.VIEWER)
+def source_page(request: HttpRequest, name: str) -> HttpResponse:
+    source, span = sources.named(name), time_range(request.GET.get("range"), "6h")
+    context = {
+        "source": source,
+        "counts": counts.of_source(source.pk),
+        "oldest": counts.oldest([source.pk]).get(source.pk),
+        "causes": summaries.cause_rows(span, source),
+        **summaries.arrivals(span, source),
+    }
+    return render(request, "dlq/source.html", context)
+
+
+@requires(Role.OPERATOR)
+@require_POST
+def pause(request: HttpRequest, name: str) -> HttpResponse:
+    switches.pause(actor_of(request), sources.named(name), "on" in request.POST, reason_in(request))
+    return redirect(f"/sources/{name}/")
+
+
+@requires(Role.ADMIN)
+@require_POST
+def delete(request: HttpRequest, name: str) -> HttpResponse:
+    source = sources.named(name)
+    try:
+        sources.delete(actor_of(request), source, reason_in(request))
+    except Problem as problem:
+        messages.error(request, problem.detail)
+        return redirect(f"/sources/{name}/")
+    messages.success(request, f"The source {name} was deleted.")
+    return redirect("/sources/")

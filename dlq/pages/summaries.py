@@ -1,0 +1,86 @@
+"""Rows about sources, causes and arrivals, shared by the overview and the source pages."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from dlq import counts
+from dlq.models import Source
+from runbooks.matching import runbook_for
+from runbooks.models import Runbook
+from triage.charts import TimeRange
+from triage.diagnosis.advice import ADVICE, Advice
+from triage.diagnosis.types import ErrorClass
+from triage.errors import changes, trends
+from triage.errors.models import Group
+
+TOP_CAUSES = 5
+STILL_ARRIVING = timedelta(minutes=2)
+# Sending these again unchanged cannot help, so skipping is the step to suggest.
+_USUALLY_SKIPPED = (ErrorClass.DOMAIN, ErrorClass.POISON, ErrorClass.VALIDATION)
+
+
+@dataclass
+class SourceRow:
+    source: Source
+    counts: counts.Counts
+    oldest: datetime | None
+    trend: list[int]
+
+
+@dataclass
+class CauseRow:
+    group: Group
+    depth: int
+    trend: list[int]
+    suspect: changes.Suspect | None
+    runbook: Runbook
+
+    @property
+    def advice(self) -> Advice:
+        return ADVICE[ErrorClass(self.group.error_class)]
+
+    @property
+    def arriving(self) -> bool:
+        return timezone.now() - self.group.last_seen < STILL_ARRIVING
+
+    @property
+    def usually_skipped(self) -> bool:
+        return self.group.error_class in _USUALLY_SKIPPED
+
+
+def all_sources() -> QuerySet[Source]:
+    return Source.objects.select_related("collector", "retries").defer("credentials").order_by("name")
+
+
+def source_rows(
+    sources: Sequence[Source], counted: Mapping[int, counts.Counts], span: TimeRange
+) -> list[SourceRow]:
+    ids = [source.pk for source in sources]
+    oldest, trend = counts.oldest(ids), trends.sparklines("source", ids, span.start)
+    return [SourceRow(each, counted[each.pk], oldest.get(each.pk), trend[each.pk]) for each in sources]
+
+
+def cause_rows(span: TimeRange, source: Source | None = None) -> list[CauseRow]:
+    top = counts.top_groups(TOP_CAUSES, source.pk if source else None)
+    trend = trends.sparklines("group", [group.pk for group, _ in top], span.start, only="entries")
+    return [
+        CauseRow(group, depth, trend[group.pk], changes.change_before(group), runbook_of(group, source))
+        for group, depth in top
+    ]
+
+
+def runbook_of(group: Group, source: Source | None) -> Runbook:
+    name = source.name if source else group.reporter
+    return runbook_for(group=group.pk, code=group.code, source=name, error_class=group.error_class)
+
+
+def arrivals(span: TimeRange, source: Source | None = None) -> dict[str, Any]:
+    """The context of dlq/arrivals.html."""
+    source_id = source.pk if source else None
+    trend = trends.series(span.start, span.end, step=span.step, source_id=source_id, only="entries")
+    return {"span": span, "arrivals": trend, "markers": changes.markers(span.start)}

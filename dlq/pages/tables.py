@@ -1,0 +1,91 @@
+"""The table of entries."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import django_tables2 as tables
+from django.utils.html import format_html
+
+from dlq import showing
+from dlq.message import Header, Message
+from dlq.models import Entry, Revision
+from triage.errors import policy
+from triage.templatetags import ui
+
+
+def _column(heading: str, classes: str = "", cell: str = "", **options: Any) -> tables.Column:
+    attrs = {"th": {"class": classes}, "td": {"class": f"{classes} {cell}".strip()}}
+    return tables.Column(heading, attrs=attrs, empty_values=(), **options)
+
+
+class EntryTable(tables.Table):  # type: ignore[misc]
+    """It shows one page as given: `dlq.listing` does the sorting and paging, by key."""
+
+    tick = _column("", "tick")
+    id = _column("Entry", "wide-only")
+    error = _column("Error", cell="clip")
+    key = _column("Key or id", "wide-only")
+    error_class = _column("Class", "wide-only", accessor="group__error_class")
+    source = _column("Source", "wide-only")
+    state = _column("State", cell="nowrap")
+    failed_at = _column("Failed", "num")
+
+    class Meta:
+        orderable = False
+        template_name = "dlq/entry_table.html"
+
+    def __init__(self, entries: Sequence[Entry], **options: Any) -> None:
+        super().__init__(entries, **options)
+        self.errors, self.keys = showing.errors_of(entries), _keys_of(entries)
+
+    def render_tick(self, record: Entry) -> str:
+        box = '<input type="checkbox" name="ids" value="{0}" form="bulk" aria-label="Tick entry {0}">'
+        return format_html(box, record.pk)
+
+    def render_id(self, value: int) -> str:
+        return format_html('<span class="muted">{}</span>', value)
+
+    def render_error(self, record: Entry) -> str:
+        error = self.errors[record.pk]
+        return format_html(
+            '<a class="title" href="/entries/{}/" title="{}">{}</a> <span class="muted">{}</span>',
+            record.pk,
+            f"{error.type} {error.message}"[:300],
+            error.type.rpartition(".")[2] or ("Error" if error.message else "No error reported"),
+            error.message[:200],
+        )
+
+    def render_key(self, record: Entry) -> str:
+        return format_html('<div class="clip brief mono">{}</div>', self.keys.get(record.pk, "")[:100])
+
+    def render_error_class(self, record: Entry) -> str:
+        return format_html(
+            '<a href="/groups/{}/">{}</a>', record.group_id, ui.badge(record.group.error_class)
+        )
+
+    def render_source(self, record: Entry) -> str:
+        return format_html(
+            '<div class="clip brief" title="Origin: {}">{}</div>', origin_of(record), record.source
+        )
+
+    def render_state(self, record: Entry) -> str:
+        tried = record.attempt_count
+        remark = "duplicate?" if record.possible_duplicate else f"tried {tried}×" if tried else ""
+        state = ui.badge("held" if record.held else record.state)
+        return format_html('{} <small class="muted wide-only">{}</small>', state, remark)
+
+    def render_failed_at(self, record: Entry) -> str:
+        return ui.ago(record.failed_at)
+
+
+def origin_of(entry: Entry) -> str:
+    return entry.origin or "not known"
+
+
+def _keys_of(entries: Sequence[Entry]) -> dict[int, str]:
+    """What tells one row of an incident from the next, masked."""
+    found = Revision.objects.filter(entry__in=[entry.pk for entry in entries], number=0)
+    rows = list(found.values_list("entry_id", "key", "message_id"))
+    headers = [Header("", bytes(key) if key else (message_id or "").encode()) for _, key, message_id in rows]
+    lines = showing.headers_of(Message(None, headers=headers), policy.masker())
+    return {row[0]: line.value for row, line in zip(rows, lines, strict=True)}
