@@ -9,6 +9,7 @@ from pathlib import Path
 
 import django
 import hypothesis
+import pytest
 
 # A developer's own settings must never point the tests at real data.
 for name in list(os.environ):
@@ -29,6 +30,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+pytest.register_assert_rewrite("tests.servers")
 pytest_plugins = [
     f"tests.servers.{module.name}" for module in pkgutil.iter_modules([Path(__file__).parent / "servers"])
 ]

@@ -19,7 +19,7 @@ _LONGEST_SECONDS = 24 * 3600
 # An action may have gone on after the backup. Left running, it would send those entries a second time.
 _PAUSE_ACTIONS = """
     UPDATE dlq_action
-    SET state = 'paused', reason = 'Restored from a backup. What is shown as waiting may have been sent since.'
+    SET state = 'paused', reason = 'Restored from a backup. What waits here may have been sent since.'
     WHERE state IN ('pending', 'running', 'watching')
 """
 
@@ -30,7 +30,7 @@ def backup(target: Path) -> None:
         raise StackError(f"{target} exists already. A backup never overwrites a file.")
     if not connection.introspection.table_names():
         raise StackError("The database is empty. Check TRIAGE_DATA_DIR or DATABASE_URL.")
-    audit.record(COMMAND_LINE, "database.backup", f"file:{target.name}")
+    audit.record(COMMAND_LINE, "database.backup", f"file {target.name}")
     with tempfile.NamedTemporaryFile(dir=target.parent, prefix=f".{target.name}.", delete=False) as draft:
         try:
             _run("pg_dump", "--format=custom", "--compress=1", stdout=draft.file)
@@ -50,7 +50,7 @@ def restore(source: Path) -> None:
     with source.open("rb") as file:
         _run("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", stdin=file)
     sql.run(_PAUSE_ACTIONS)
-    audit.record(COMMAND_LINE, "database.restore", f"file:{source.name}")
+    audit.record(COMMAND_LINE, "database.restore", f"file {source.name}")
     sql.run("SET statement_timeout = 0")
     sql.run("ANALYZE")
 

@@ -118,7 +118,10 @@ def _stream(response: Any) -> Iterator[bytes]:
 
 
 def _read_body(environ: WSGIEnvironment) -> bool:
-    """Buffer the body and state its length, without which Django reads nothing. False if it was cut short."""
+    """Buffer the body and state its length, without which Django reads nothing. False if it was cut short.
+
+    granian ends a broken chunked body as it ends a whole one, so only a declared length can be checked.
+    """
     limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
     chunked = "HTTP_TRANSFER_ENCODING" in environ
     declared = int(environ.get("CONTENT_LENGTH") or 0)

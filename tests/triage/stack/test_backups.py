@@ -5,15 +5,22 @@ import stat
 import psycopg
 import pytest
 
+from tests.servers.http import Service
 from tests.servers.stack import wait_for
 
 BODY = bytes(range(256))
 
 
 @pytest.fixture(scope="module")
-def backup(stack, tmp_path_factory):
+def service():
+    with Service() as service:
+        yield service
+
+
+@pytest.fixture(scope="module")
+def backup(stack, service, tmp_path_factory):
     """A backup taken while a slow requeue is under way."""
-    source = {"name": "backed-up", "url": "http://127.0.0.1:9/", "queue": "q"}
+    source = {"name": "backed-up", "url": service.url, "queue": "q"}
     assert stack.api("POST", "sources", json=source).ok
     entry = {"source": "backed-up", "body_base64": base64.b64encode(BODY).decode()}
     assert stack.api("POST", "entries", json=[entry] * 3).ok

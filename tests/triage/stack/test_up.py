@@ -8,6 +8,7 @@ import pytest
 import redis
 import requests
 
+from tests.servers import free_port
 from tests.servers.stack import ROLES, Stack, wait_for
 from triage.stack.processes import Seat
 
@@ -52,7 +53,7 @@ def test_commits_reach_the_disk(own):
 
 
 def test_a_second_up_on_one_folder_is_refused_and_harms_nothing(own):
-    second = own.run("up", "--port", own.port + 1, check=False)
+    second = own.run("up", "--port", free_port(), check=False)
     assert second.returncode == 1
     assert f"already running on {own.data} (process {own.process.pid})" in second.stderr
     assert (own.data / "address").read_text() == own.url

@@ -11,9 +11,9 @@ from triage.stack import web
 
 
 @pytest.fixture
-def source(stack, request):
+def source(stack, http_service, request):
     name = request.node.name.replace("_", "-")[:50].strip("-")
-    assert stack.api("POST", "sources", json={"name": name, "url": "http://127.0.0.1:9/", "queue": "q"}).ok
+    assert stack.api("POST", "sources", json={"name": name, "url": http_service.url, "queue": "q"}).ok
     return name
 
 
@@ -51,7 +51,7 @@ def test_a_body_cut_short_stores_nothing(stack, source):
     item = line(source)
     for framing, sent in [
         (f"Content-Length: {len(item) * 2}", item),
-        ("Transfer-Encoding: chunked", b"%x\r\n%b\r\n" % (len(item), item)),
+        ("Transfer-Encoding: chunked", b"%x\r\n%b\r\n" % (len(item) + 9, item + item[:9])),
     ]:
         with begin_push(stack, framing) as client:
             client.sendall(sent)
