@@ -1,9 +1,15 @@
 """Headers that teams write themselves: the usual names, and a source's own mapping."""
 
+import re
 from functools import lru_cache
 
 from dlq.brokers.base import Option
 from dlq.conventions.base import Convention, Names
+
+# How people name dead-letter queues and topics.
+DEAD_LETTER_NAME = re.compile(
+    r"dlq|dlt($|[._-])|dead[._-]?letter|poison|(^|[._-])(errors?|failed)($|[._-])", re.IGNORECASE
+)
 
 
 def _spellings(*names: str) -> Names:

@@ -32,7 +32,11 @@ def _spring(name: str, prefix: str) -> Convention:
         partition=(f"{prefix}original-partition",),
         offset=(f"{prefix}original-offset",),
         consumer=("kafka_dlt-original-consumer-group",),
-        error_type=(f"{prefix}exception-cause-fqcn", f"{prefix}exception-fqcn", f"{prefix}key-exception-fqcn"),
+        error_type=(
+            f"{prefix}exception-cause-fqcn",
+            f"{prefix}exception-fqcn",
+            f"{prefix}key-exception-fqcn",
+        ),
         error_message=(f"{prefix}exception-message", f"{prefix}key-exception-message"),
         error_stack=(f"{prefix}exception-stacktrace", f"{prefix}key-exception-stacktrace"),
         binary={

@@ -9,19 +9,18 @@ from functools import lru_cache
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dlq.conventions import aws, homemade, kafka
+from dlq.conventions import amqp, aws, celery, homemade, kafka
 from dlq.conventions.base import Convention, Names
 from dlq.message import ATTEMPT_HEADER
-from importlib import import_module, util
 
-_OTHERS = tuple(
-    entry
-    for name in ("dlq.conventions.celery", "dlq.conventions.amqp")
-    if util.find_spec(name)
-    for entry in import_module(name).CONVENTIONS
-)
 # Earlier entries win. Later ones only add an origin or an error that is still missing.
-TABLE: tuple[Convention, ...] = (*kafka.CONVENTIONS, *_OTHERS, *aws.CONVENTIONS, homemade.PLAIN)
+TABLE: tuple[Convention, ...] = (
+    *kafka.CONVENTIONS,
+    *celery.CONVENTIONS,
+    *amqp.CONVENTIONS,
+    *aws.CONVENTIONS,
+    homemade.PLAIN,
+)
 BINARY = {name: sizes for convention in TABLE for name, sizes in convention.binary.items()}
 
 _FIELDS = (

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from dlq import amqp
 from dlq.message import Header
 
 CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
@@ -62,8 +63,6 @@ def printable(value: bytes) -> tuple[str, str]:
 
 
 def show_amqp(header: Header) -> tuple[str, str]:
-    from dlq import amqp
-
     try:
         value = amqp.decode(header)
         words = value if isinstance(value, str) else msgspec.json.encode(_plain(value)).decode()

@@ -1,0 +1,166 @@
+"""Questions about topics and consumer groups. Nothing here changes the cluster."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, OffsetSpec
+
+from dlq.brokers.base import CONNECT_SECONDS, BrokerError
+from dlq.brokers.kafka.problems import ElectionError, Problems
+from dlq.brokers.kafka.settings import GROUP_PREFIX, TOPIC_NAME, Settings
+
+Place = tuple[str, int]  # a topic and one of its partitions
+Topics = Mapping[str, int]  # each topic's number of partitions
+
+
+def places(topics: Topics) -> list[Place]:
+    return [(topic, partition) for topic, count in topics.items() for partition in range(count)]
+
+
+class Cluster:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.problems = Problems(settings)
+        self.admin = self.problems.client(AdminClient, {})
+        self.has_controller = False  # without one, administrative requests only time out
+        self.advertised = ""
+
+    def names(self) -> list[str]:
+        return sorted(name for name in self._metadata(None).topics if not name.startswith("__"))
+
+    def partitions(self, topic: str) -> int:
+        if not TOPIC_NAME.fullmatch(topic):
+            raise BrokerError(f"There is no topic named {topic}; Kafka allows no such name.", "queue")
+        found = self._metadata(topic).topics[topic]
+        if found.error:
+            raise self.problems.explain(found.error, topic)
+        return len(found.partitions)
+
+    def dead_letter_topics(self) -> dict[str, int]:
+        queue, matches = self.settings.queue, self.settings.matches
+        if matches is None:
+            return {queue: self.partitions(queue)}
+        return {
+            name: len(topic.partitions)
+            for name, topic in self._metadata(None).topics.items()
+            if not name.startswith("__") and matches(name)
+        }
+
+    def topic_ids(self, topics: Topics) -> dict[str, str]:
+        """A topic that is deleted and made again has another id, from Kafka 2.8 on."""
+        if not (topics and self.has_controller):
+            return dict.fromkeys(topics, "")
+        asked = self.admin.describe_topics(TopicCollection(list(topics)), request_timeout=CONNECT_SECONDS)
+        return {topic: str(self._answer(described).topic_id) for topic, described in asked.items()}
+
+    def starts(self, wanted: Iterable[Place]) -> dict[Place, int]:
+        return self._offsets(wanted, OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED)
+
+    def ends(self, wanted: Iterable[Place], *, committed: bool = True) -> dict[Place, int]:
+        """With `committed`, a partition ends where its oldest open transaction starts."""
+        level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
+        return self._offsets(wanted, OffsetSpec.latest(), level)
+
+    def compacted(self, topic: str) -> bool | None:
+        """None when we may not ask."""
+        if not self.has_controller:
+            return None
+        resource = ConfigResource(ConfigResource.Type.TOPIC, topic)
+        try:
+            asked = self.admin.describe_configs([resource], request_timeout=CONNECT_SECONDS)
+            policy = self._answer(asked[resource]).get("cleanup.policy")
+        except BrokerError:
+            return None
+        return "compact" in policy.value if policy else None
+
+    def groups(self) -> list[str] | None:
+        """The applications' consumer groups, or None when the cluster shows us none."""
+        listed = self._answer(self.admin.list_consumer_groups(request_timeout=CONNECT_SECONDS))
+        if listed.errors:
+            return None
+        names = (group.group_id for group in listed.valid)
+        return [name for name in names if name != self.settings.group and not name.startswith(GROUP_PREFIX)]
+
+    def committed(
+        self, groups: Iterable[str], topic: str, partitions: Iterable[int]
+    ) -> dict[str, dict[int, int]]:
+        """Each group's committed offsets, of those partitions that have one."""
+        wanted = [TopicPartition(topic, partition) for partition in partitions]
+        requests = [[ConsumerGroupTopicPartitions(group, wanted)] for group in groups]
+
+        def ask() -> dict[str, Future[Any]]:
+            asked: dict[str, Future[Any]] = {}
+            for request in requests:
+                asked |= self.admin.list_consumer_group_offsets(request, request_timeout=CONNECT_SECONDS)
+            return asked
+
+        return {
+            group: {at.partition: at.offset for at in found.topic_partitions if at.offset >= 0}
+            for group, found in self._answers(ask).items()
+        }
+
+    def members(self, groups: list[str], topic: str) -> dict[str, int]:
+        """How many running consumers of each group hold a partition of the topic."""
+        asked = self.admin.describe_consumer_groups(groups, request_timeout=CONNECT_SECONDS) if groups else {}
+        return {
+            group: sum(
+                any(at.topic == topic for at in member.assignment.topic_partitions)
+                for member in self._answer(found).members
+                if member.assignment
+            )
+            for group, found in asked.items()
+        }
+
+    def _metadata(self, topic: str | None) -> ClusterMetadata:
+        """Asks in lengthening tries, so that a refused connection is told long before the time-out."""
+        self.admin.poll(0)
+        self.problems.heard.clear()
+        deadline, patience = time.monotonic() + CONNECT_SECONDS, 0.3
+        while True:
+            try:
+                found: ClusterMetadata = self.admin.list_topics(topic, timeout=patience)
+                break
+            except KafkaException as failure:
+                self.admin.poll(0)
+                patience = min(patience * 3, deadline - time.monotonic())
+                if patience < 0.1 or self.problems.all_down():
+                    raise self.problems.explain(failure.args[0], topic or "") from None
+        self.has_controller = found.controller_id in found.brokers
+        self.advertised = ", ".join(f"{broker.host}:{broker.port}" for broker in found.brokers.values())
+        return found
+
+    def _offsets(self, wanted: Iterable[Place], spec: OffsetSpec, level: IsolationLevel) -> dict[Place, int]:
+        request = {TopicPartition(*place): spec for place in wanted}
+        if not request:
+            return {}
+        found = self._answers(
+            lambda: self.admin.list_offsets(request, isolation_level=level, request_timeout=CONNECT_SECONDS)
+        )
+        return {(at.topic, at.partition): answer.offset for at, answer in found.items()}
+
+    def _answers(self, ask: Callable[[], Mapping[Any, Future[Any]]]) -> dict[Any, Any]:
+        """The administrative client does not itself ask again after an election."""
+        deadline = time.monotonic() + CONNECT_SECONDS
+        while True:
+            try:
+                return {key: self._answer(future) for key, future in ask().items()}
+            except ElectionError:
+                if time.monotonic() > deadline:
+                    raise
+            time.sleep(0.1)
+
+    def _answer(self, future: Future[Any]) -> Any:
+        with self.problems.explained():
+            try:
+                return future.result(CONNECT_SECONDS + 1)
+            finally:
+                self.admin.poll(0)  # hear why, if it failed

@@ -1,0 +1,119 @@
+"""librdkafka's errors in words that say what to change."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from confluent_kafka import KafkaError, KafkaException
+
+from dlq.brokers.base import BrokerError
+from dlq.brokers.kafka.settings import Settings
+
+Client = TypeVar("Client")
+MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError.TOPIC_EXCEPTION)
+_UNREACHABLE = (KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._ALL_BROKERS_DOWN)
+_MOVED = (
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+)
+# What librdkafka says of a failed connection, what that means, and the setting to correct.
+_CONNECTION = (
+    ("Unsupported SASL mechanism", "The broker does not offer this SASL mechanism.", "sasl_mechanism"),
+    ("not valid (in|given) (the )?current SASL state", "This port takes no user and password.", "url"),
+    (
+        "SASL auth|Authentication failed",
+        "Kafka refused the user and password, with this SASL mechanism.",
+        "url",
+    ),
+    (
+        "certificate verify failed",
+        "The broker's certificate is not trusted, or is not for this host name. Give its CA certificate.",
+        "ca_certificate",
+    ),
+    (
+        "alert (bad certificate|certificate|unknown ca)",
+        "The broker wants a client certificate that it trusts.",
+        "client_certificate",
+    ),
+    (
+        "SSL handshake|state SSL_HANDSHAKE",
+        "The TLS handshake failed. If this port has no TLS, set TLS to off.",
+        "tls",
+    ),
+    ("Failed to resolve", "The host name in {addresses} could not be found.", "url"),
+    ("Connection refused", "Nothing is listening at {addresses}.", "url"),
+    (
+        "Disconnected|Invalid response size",
+        "{addresses} closed the connection. It may need TLS, or a user and password, or not be Kafka.",
+        "url",
+    ),
+)
+_UNREADABLE = (
+    ("ssl.ca.pem", "The CA certificate cannot be read.", "ca_certificate"),
+    ("ssl.certificate.pem", "The client certificate cannot be read.", "client_certificate"),
+    ("ssl.key|Private key", "The client key cannot be read, or is not the certificate's.", "client_key"),
+)
+
+
+class ElectionError(BrokerError):
+    """A partition or a group is between two brokers, which normally lasts a moment."""
+
+
+class Problems:
+    """Makes clients and remembers their connection errors, as a failed call itself only says "timed out"."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.heard: deque[KafkaError] = deque(maxlen=20)
+
+    def client(self, kind: Callable[[dict[str, Any]], Client], extra: Mapping[str, Any]) -> Client:
+        try:
+            return kind({**self.settings.client, **extra, "error_cb": self.heard.append})
+        except KafkaException as failure:
+            said = failure.args[0].str()
+            for pattern, words, field in _UNREADABLE:
+                if re.search(pattern, said):
+                    raise BrokerError(words, field) from None
+            raise BrokerError(f"The Kafka client could not start: {said}") from None
+
+    def all_down(self) -> bool:
+        return any(error.code() == KafkaError._ALL_BROKERS_DOWN for error in self.heard)
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as failure:
+            raise self.explain(failure.args[0]) from None
+        except (TimeoutError, CancelledError):
+            raise self.unreachable() from None
+
+    def explain(self, error: KafkaError, topic: str = "") -> BrokerError:
+        topic = topic or self.settings.queue
+        if error.code() in MISSING:
+            return BrokerError(f"There is no topic named {topic}.", "queue")
+        if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            return BrokerError(f"This user has no permission for the topic {topic}.", "queue")
+        if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+            return BrokerError(f"This user needs Read on the consumer group {self.settings.group}.", "group")
+        if error.code() in (KafkaError.UNKNOWN_MEMBER_ID, KafkaError.ILLEGAL_GENERATION):
+            return BrokerError(f"Another application uses the consumer group {self.settings.group}.", "group")
+        if error.code() in _MOVED:
+            return ElectionError(f"Kafka has no broker in charge of a partition at present ({error.str()}).")
+        if error.code() in _UNREACHABLE:
+            return self.unreachable()
+        return BrokerError(f"Kafka answered: {error.str()}.")
+
+    def unreachable(self) -> BrokerError:
+        said = "\n".join(error.str() for error in self.heard)
+        for pattern, words, field in _CONNECTION:
+            if re.search(pattern, said):
+                return BrokerError(words.format(addresses=self.settings.addresses), field)
+        return BrokerError(f"Kafka at {self.settings.addresses} did not answer in time.")

@@ -1,0 +1,177 @@
+"""Collecting from Kafka.
+
+Partitions are assigned rather than subscribed to, and the consumer group only keeps offsets. So there is
+no rebalance to wait for, at the start or after a crash, and no poll deadline to miss while PostgreSQL is
+down. Two collectors of one source read the same records, which their identities make harmless.
+"""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from dlq.brokers.base import BATCH_BYTES, CONNECT_SECONDS, Delivery, Receiver
+from dlq.brokers.kafka import records
+from dlq.brokers.kafka.cluster import Cluster, Place, places
+from dlq.brokers.kafka.problems import MISSING
+from dlq.brokers.kafka.settings import Settings
+
+# How soon a new topic or partition, a re-created topic or a dead cluster is noticed.
+REFRESH_SECONDS = 2
+PATTERN_REFRESH_SECONDS = 5
+# Kafka forgets offsets a week after their commit, and an idle topic would then be read again.
+RECOMMIT_SECONDS = 3600
+_CHUNK = 250  # records taken from the client between two looks at the batch's size
+# The next refresh finds out what became of the topic.
+_TOPIC_CHANGED = (*MISSING, KafkaError._UNKNOWN_PARTITION, KafkaError.UNKNOWN_TOPIC_ID)
+
+
+class KafkaReceiver(Receiver):
+    def __init__(self, settings: Settings) -> None:
+        self.cluster = Cluster(settings)
+        self.problems = self.cluster.problems
+        self.topics: dict[str, int] = {}
+        self.ids: dict[str, str] = {}
+        self.next: dict[Place, int] = {}  # the first offset that `fetch` has not passed
+        self.done: dict[Place, int] = {}  # the first offset that has not been acknowledged
+        self.waiting: deque[Any] = deque()  # taken from the client, but too much for the last batch
+        self.behind = False
+        self.commit_errors: list[KafkaError] = []
+        self.refresh_at, self.recommit_at = 0.0, 0.0
+        self.consumer = self._consumer()
+        try:
+            self._refresh()
+        except BaseException:
+            self.close()
+            raise
+
+    def fetch(self, limit: int, seconds: float) -> list[Delivery]:
+        deadline = time.monotonic() + seconds
+        with self.problems.explained():
+            while True:
+                if time.monotonic() >= self.refresh_at:
+                    self._refresh()
+                found = self._take(limit)
+                self._raise_failed_commit()
+                remaining = min(deadline, self.refresh_at) - time.monotonic()
+                if found or time.monotonic() >= deadline:
+                    return found
+                if (record := self.consumer.poll(max(remaining, 0))) is not None:
+                    self.waiting.append(record)
+
+    def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
+        offsets = dict(delivery.receipt for delivery in deliveries)
+        self.done |= offsets
+        # While catching up, the next batch does not wait for this commit. Losing one only repeats records.
+        self._commit(offsets, wait=not self.behind)
+
+    def hold(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def backlog(self) -> int:
+        ends = self.cluster.ends(self.next)
+        # Retention may have deleted what was not read.
+        starts = self.cluster.starts(at for at, end in ends.items() if end != self.next[at])
+        return sum(max(ends[at] - max(self.next[at], start), 0) for at, start in starts.items())
+
+    def close(self) -> None:
+        with suppress(KafkaException, RuntimeError):
+            self.consumer.close()
+
+    def _consumer(self) -> Consumer:
+        errors = self.commit_errors
+
+        def committed(error: KafkaError | None, _: object) -> None:
+            if error:
+                errors.append(error)
+
+        own = {"group.id": self.cluster.settings.group, "isolation.level": "read_committed"}
+        return self.problems.client(Consumer, {**records.CONSUMER, **own, "on_commit": committed})
+
+    def _take(self, limit: int) -> list[Delivery]:
+        found: list[Delivery] = []
+        waiting, size = self.waiting, 0
+        while len(found) < limit and size < BATCH_BYTES:
+            if not waiting:
+                waiting.extend(self.consumer.consume(_CHUNK, 0))
+                if not waiting:
+                    break
+            record = waiting.popleft()
+            if record.error() is not None:
+                self._note(record)
+                continue
+            delivery = records.delivery(record)
+            place, self.next[place] = delivery.receipt
+            size += len(record) + len(delivery.message.key or b"")
+            for header in delivery.message.headers:
+                size += len(header.value or b"")
+            found.append(delivery)
+        self.behind = len(found) == limit or size >= BATCH_BYTES
+        return found
+
+    def _note(self, event: Any) -> None:
+        error = event.error()
+        if error.code() == KafkaError._PARTITION_EOF:
+            # Transaction markers and compaction leave offsets at which there is no record.
+            self.next[event.topic(), event.partition()] = event.offset()
+        elif error.code() not in _TOPIC_CHANGED:
+            raise self.problems.explain(error, event.topic())
+
+    def _refresh(self) -> None:
+        """Only between batches, as a batch must be acknowledged under the id of the topic it came from."""
+        topics = self.cluster.dead_letter_topics()
+        ids = self.cluster.topic_ids(topics)
+        if (topics, ids) != (self.topics, self.ids):
+            with self.problems.explained():
+                self._assign(topics, ids)
+        now = time.monotonic()
+        self.refresh_at = now + (
+            PATTERN_REFRESH_SECONDS if self.cluster.settings.matches else REFRESH_SECONDS
+        )
+        if now >= self.recommit_at:
+            self.recommit_at = now + RECOMMIT_SECONDS
+            self._commit(self.done, wait=False)
+
+    def _assign(self, topics: dict[str, int], ids: dict[str, str]) -> None:
+        if self.topics:
+            # The old client holds records, and leader epochs, of topics that may be gone.
+            self.close()
+            self.consumer = self._consumer()
+            self.waiting.clear()
+        starts = self.cluster.starts(places(topics))
+        self.done = self._committed(list(starts), ids)
+        self.next = {place: max(start, self.done.get(place, 0)) for place, start in starts.items()}
+        records.assign(self.consumer, self.next)
+        self.topics, self.ids = topics, ids
+
+    def _committed(self, wanted: list[Place], ids: dict[str, str]) -> dict[Place, int]:
+        """Each commit names its topic's id, and one made in an earlier topic of the same name is void.
+
+        A commit that names none was made by a person, with Kafka's tools.
+        """
+        asked = [TopicPartition(*place) for place in wanted]
+        found = self.consumer.committed(asked, timeout=CONNECT_SECONDS) if asked else []
+        return {
+            (at.topic, at.partition): at.offset
+            for at in found
+            if at.offset >= 0 and (not at.metadata or at.metadata == ids[at.topic])
+        }
+
+    def _commit(self, offsets: dict[Place, int], *, wait: bool) -> None:
+        commits = [TopicPartition(*place, offset, self.ids[place[0]]) for place, offset in offsets.items()]
+        if not commits:
+            return
+        with self.problems.explained():
+            if wait:
+                self.consumer.commit(offsets=commits, asynchronous=False)
+            else:
+                self.consumer.commit(offsets=commits, asynchronous=True)
+
+    def _raise_failed_commit(self) -> None:
+        while self.commit_errors:
+            error = self.commit_errors.pop()
+            if error.code() not in _TOPIC_CHANGED:
+                raise self.problems.explain(error)

@@ -1,0 +1,111 @@
+"""Amazon SQS, standard and FIFO."""
+
+import json
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from dlq.brokers.base import Broker, BrokerError, Destination, Option, Receiver, Sender
+from dlq.brokers.sqs.client import BATCH, PARALLEL_CALLS, Client, count, is_fifo
+from dlq.brokers.sqs.receiver import SQSReceiver
+from dlq.brokers.sqs.sender import SQSSender
+from dlq.conventions.homemade import DEAD_LETTER_NAME
+
+VISIBILITY_SECONDS = 30
+LONGEST_VISIBILITY = 3600
+DEDUPLICATION_SECONDS = 300
+_POLICIES_READ = 200  # one call each; dead-letter queues beyond them are found by name alone
+
+
+class SQS(Broker):
+    label = "Amazon SQS"
+    example_url = "sqs://eu-west-1"
+    collecting_note = (
+        "Collecting deletes messages from the queue once they are stored here. This database then holds "
+        "the only copy, and a CloudWatch alarm on the queue's depth goes quiet."
+    )
+    known_options = (
+        Option(
+            "endpoint_url",
+            "Endpoint",
+            "For a VPC endpoint or an emulator. Default: AWS_ENDPOINT_URL, or AWS.",
+        ),
+        Option(
+            "visibility_seconds",
+            "Visibility time-out",
+            f"Seconds until what a crashed collector held is delivered again. Default: {VISIBILITY_SECONDS}.",
+        ),
+    )
+    batch_size = BATCH * PARALLEL_CALLS
+
+    def __init__(self, url: str, queue: str, options: Mapping[str, str]) -> None:
+        super().__init__(url, queue, options)
+        self.client = Client(url, options)
+        seconds = options.get("visibility_seconds", "").strip() or str(VISIBILITY_SECONDS)
+        if not (seconds.isdecimal() and len(seconds) < 5 and 2 <= int(seconds) <= LONGEST_VISIBILITY):
+            raise BrokerError(
+                f"Give a number of seconds from 2 to {LONGEST_VISIBILITY}.", "visibility_seconds"
+            )
+        self.visibility = int(seconds)
+
+    def check(self) -> None:
+        self._attributes(self.queue)
+
+    def receiver(self) -> Receiver:
+        return SQSReceiver(self.client, self.queue, self.visibility)
+
+    def sender(self) -> Sender:
+        return SQSSender(self.client)
+
+    def discover(self) -> list[str]:
+        urls = self.client.call("list_queues").get("QueueUrls", [])
+        with ThreadPoolExecutor(PARALLEL_CALLS) as pool:
+            targets = set(pool.map(self._dead_letter_queue_of, urls[:_POLICIES_READ]))
+        names = (url.rpartition("/")[2] for url in urls)
+        return sorted(name for name in names if name in targets or DEAD_LETTER_NAME.search(name))
+
+    def inspect(self, destination: str) -> Destination:
+        try:
+            attributes = self._attributes(destination)
+        except BrokerError as error:
+            if error.field != "queue":
+                raise
+            return Destination(problem=str(error))
+        policy, warnings = _redrive_policy(attributes), []
+        if _target(policy) != self.queue.replace("/", ":").rpartition(":")[2]:
+            warnings.append(
+                f"The redrive policy of {destination} does not lead to this source, so a message that "
+                "fails again may not be seen here."
+            )
+        if count(attributes) and not count(attributes, "NotVisible"):
+            warnings.append(f"Messages are waiting in {destination} and none is being worked on.")
+        tries = int(policy.get("maxReceiveCount", 0))
+        seconds = int(attributes.get("DelaySeconds", 0)) + tries * int(attributes["VisibilityTimeout"])
+        return Destination(warnings=tuple(warnings), watch_seconds=seconds)
+
+    def consumed(self, destination: str, positions: Sequence[str], consumers: Sequence[str]) -> bool | None:
+        """SQS only counts, so in a busy queue that has a consumer our messages cannot be told apart."""
+        attributes = self._attributes(destination)
+        if not count(attributes) + count(attributes, "Delayed"):
+            return True
+        return None if count(attributes, "NotVisible") else False
+
+    def deduplicates(self, destination: str, idempotent: bool) -> float:
+        return DEDUPLICATION_SECONDS if is_fifo(destination) else 0
+
+    def _attributes(self, queue: str) -> dict[str, str]:
+        return self.client.attributes(self.client.queue_url(queue))
+
+    def _dead_letter_queue_of(self, url: str) -> str:
+        try:
+            return _target(_redrive_policy(self.client.attributes(url)))
+        except BrokerError:
+            return ""  # one queue that we may not look at must not hide the others
+
+
+def _redrive_policy(attributes: Mapping[str, str]) -> dict[str, Any]:
+    return dict(json.loads(attributes.get("RedrivePolicy") or "{}"))
+
+
+def _target(policy: Mapping[str, Any]) -> str:
+    return str(policy.get("deadLetterTargetArn", "")).rpartition(":")[2]

@@ -1,0 +1,127 @@
+"""Calling SQS, with its errors in plain words."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+from botocore import exceptions, loaders, session
+from botocore.config import Config
+
+from dlq.brokers.base import CONNECT_SECONDS, BrokerError
+
+BATCH = 10  # the most messages that one call takes
+PARALLEL_CALLS = 10
+LONGEST_POLL = 5
+_URL = re.compile(r"(?:([^:@]+):(.+)@)?([a-z]{2,4}(?:-[a-z]+)+-[0-9]+|elasticmq)/?")
+# A queue's name, alone or at the end of its ARN or URL.
+_QUEUE = re.compile(
+    r"(?:arn:[\w-]+:sqs:([\w-]+):(\d+):|https?://[^/]+/(?:queue/|(\d+)/))?([\w-]{1,80}(?:\.fifo)?)", re.ASCII
+)
+_MISSING = ("AWS.SimpleQueueService.NonExistentQueue", "QueueDoesNotExist")
+_BAD_CREDENTIALS = (
+    "InvalidClientTokenId",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+    "ExpiredToken",
+)
+# Shared, because reading the service's description takes most of the time of making a client.
+_LOADER = loaders.create_loader()
+
+
+class Client:
+    def __init__(self, url: str, options: Mapping[str, str]) -> None:
+        match = _URL.fullmatch(url.partition("://")[2])
+        if not match:
+            raise BrokerError("The URL must look like sqs://eu-west-1, or sqs://KEY_ID:SECRET@eu-west-1.")
+        self.key_id, self.secret = (part and unquote(part) for part in match.group(1, 2))
+        self.region = match[3]
+        self.endpoint = options.get("endpoint_url", "").strip() or None
+        if self.endpoint and not re.fullmatch(r"https?://[^\s@]+", self.endpoint):
+            raise BrokerError("The endpoint must be an http:// or https:// URL.", "endpoint_url")
+
+    @cached_property
+    def api(self) -> Any:
+        config = Config(
+            connect_timeout=CONNECT_SECONDS,
+            read_timeout=CONNECT_SECONDS + LONGEST_POLL,
+            # A retried send could deliver twice. Everything else is retried by our callers.
+            retries={"total_max_attempts": 1, "mode": "standard"},
+            max_pool_connections=PARALLEL_CALLS,
+            parameter_validation=False,
+        )
+        aws = session.Session()
+        aws.register_component("data_loader", _LOADER)
+        try:
+            return aws.create_client(
+                "sqs",
+                self.region,
+                endpoint_url=self.endpoint,
+                aws_access_key_id=self.key_id,
+                aws_secret_access_key=self.secret,
+                config=config,
+            )
+        except ValueError:
+            raise BrokerError("The endpoint is not a valid URL.", "endpoint_url") from None
+
+    def call(self, operation: str, **arguments: Any) -> dict[str, Any]:
+        with self.explained(arguments.get("QueueName") or arguments.get("QueueUrl", "").rpartition("/")[2]):
+            answer: dict[str, Any] = getattr(self.api, operation)(**arguments)
+        return answer
+
+    def queue_url(self, queue: str) -> str:
+        match = _QUEUE.fullmatch(queue)
+        if not match:
+            raise BrokerError(f"There is no queue named {queue}; SQS allows no such name.", "queue")
+        if match[1] not in (None, self.region):
+            raise BrokerError(f"The queue {queue} is not in this source's region, {self.region}.", "queue")
+        owner = {"QueueOwnerAWSAccountId": account} if (account := match[2] or match[3]) else {}
+        return str(self.call("get_queue_url", QueueName=match[4], **owner)["QueueUrl"])
+
+    def attributes(self, queue_url: str) -> dict[str, str]:
+        return dict(
+            self.call("get_queue_attributes", QueueUrl=queue_url, AttributeNames=["All"])["Attributes"]
+        )
+
+    @contextmanager
+    def explained(self, queue: str) -> Iterator[None]:
+        try:
+            yield
+        except (exceptions.ClientError, exceptions.BotoCoreError) as failure:
+            raise self.explain(failure, queue) from None
+
+    def explain(self, failure: Exception, queue: str) -> BrokerError:
+        if isinstance(failure, exceptions.NoCredentialsError):
+            return BrokerError(
+                "No AWS credentials were found. Give this server a role or AWS_ACCESS_KEY_ID and "
+                "AWS_SECRET_ACCESS_KEY, or use sqs://KEY_ID:SECRET@REGION."
+            )
+        if isinstance(failure, exceptions.ConnectionError | exceptions.HTTPClientError):
+            return BrokerError(f"SQS in {self.region} did not answer ({type(failure).__name__}).")
+        if not isinstance(failure, exceptions.ClientError):
+            return BrokerError(f"The AWS client failed ({type(failure).__name__}).")
+        error = failure.response.get("Error", {})
+        code = error.get("Code", "")
+        if code in _MISSING:
+            return BrokerError(
+                f"There is no queue named {queue} in {self.region}, or we may not see it.", "queue"
+            )
+        if code in _BAD_CREDENTIALS:
+            return BrokerError(f"AWS refused the credentials ({code}).")
+        if code.startswith("AccessDenied"):
+            permission = f"sqs:{failure.operation_name.removesuffix('Batch')}"
+            return BrokerError(
+                f"The credentials lack the permission {permission} {queue and f'on {queue}'}.", "queue"
+            )
+        return BrokerError(f"SQS answered {code}: {error.get('Message', '')}")
+
+
+def is_fifo(queue: str) -> bool:
+    return queue.endswith(".fifo")
+
+
+def count(attributes: Mapping[str, str], which: str = "") -> int:
+    """`which` is "" for the waiting messages, "NotVisible" or "Delayed"."""
+    return int(attributes.get(f"ApproximateNumberOfMessages{which}", 0))
