@@ -1,7 +1,7 @@
 """Deploys, configuration and flags: what changed just before something broke."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef
@@ -33,8 +33,7 @@ class Suspect:
 def record(
     actor: Actor, service: str, kind: str, version: str = "", note: str = "", at: datetime | None = None
 ) -> Change:
-    if not services.own_name(actor):
-        actor.require(Role.OPERATOR)
+    actor.require(Role.INGEST)
     if kind not in Change.Kind.values:
         raise checks.invalid("kind", f"choose one of {', '.join(Change.Kind.values)}.")
     change = Change.objects.create(
@@ -43,12 +42,18 @@ def record(
         service=services.named(actor, service),
         kind=kind,
         actor=actor.name,
-        at=at or timezone.now(),
+        at=_checked_time(at),
     )
     if kind == Change.Kind.DEPLOY:
         _replace_first_sight(change)
-    audit.record(actor, "change.record", f"service:{change.service.name}", kind=kind, version=version)
+    audit.record(actor, "record change", f"service {change.service.name}", kind=kind, version=version)
     return change
+
+
+def _checked_time(at: datetime | None) -> datetime:
+    if at and not 2000 <= at.year < 3000:
+        raise checks.invalid("at", "this is not a time of this millennium.")
+    return at.replace(tzinfo=at.tzinfo or UTC) if at else timezone.now()
 
 
 def _replace_first_sight(change: Change) -> None:

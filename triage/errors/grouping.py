@@ -9,16 +9,19 @@ from django.db import transaction
 from django.utils import timezone
 
 from triage import sql
+from triage.diagnosis.chain import chain_of
+from triage.diagnosis.classes import first_match
 from triage.diagnosis.diagnose import diagnose
 from triage.diagnosis.fingerprint import VERSION, root_of
 from triage.diagnosis.masking import Masker
-from triage.diagnosis.types import Error, Root
+from triage.diagnosis.types import Cause, Diagnosis, Error, Frame, Root, UserRule
 from triage.errors import policy
 from triage.errors.models import Fingerprint, Group
 
 # A flood of distinct errors must not make a group each, nor use up another reporter's allowance.
 NEW_GROUPS_AN_HOUR = 1_000
 _SAMPLE_CHARACTERS = 16_000
+_MOST_FRAMES = 200
 
 
 class Place(msgspec.Struct, frozen=True, gc=False):
@@ -30,21 +33,33 @@ class Place(msgspec.Struct, frozen=True, gc=False):
 def place(errors: Sequence[Error], times: Sequence[datetime], reporter: str) -> list[Place]:
     """Call this before the transaction that stores the failures: new groups are committed by themselves."""
     roots = [root_of(error) for error in errors]
-    known = _known({root.fingerprint for root in roots})
+    found = known({root.fingerprint for root in roots})
     new: dict[str, tuple[Error, datetime]] = {}
     for root, error, at in zip(roots, errors, times, strict=True):
-        if root.fingerprint not in known:
+        if root.fingerprint not in found:
             new.setdefault(root.fingerprint, (error, at))
     if new:
-        known |= _admit(new, reporter)
-    return [Place(root, *known[root.fingerprint]) for root in roots]
+        found |= _admit(new, reporter)
+    return [Place(root, *found[root.fingerprint]) for root in roots]
 
 
 def sample_of(fingerprint: Fingerprint) -> Error:
     return msgspec.msgpack.decode(fingerprint.sample, type=Error)
 
 
-def _known(values: Collection[str]) -> dict[str, tuple[int, int]]:
+def samples_of(groups: Sequence[Group]) -> dict[int, Error]:
+    """By group id, the error that each was made for."""
+    found = Fingerprint.objects.in_bulk(
+        [group.first_fingerprint for group in groups if group.first_fingerprint]
+    )
+    return {
+        group.pk: sample_of(found[group.first_fingerprint])
+        for group in groups
+        if group.first_fingerprint in found
+    }
+
+
+def known(values: Collection[str]) -> dict[str, tuple[int, int]]:
     query = "SELECT value, id, group_id FROM errors_fingerprint WHERE value = ANY(%b)"
     return {value: (id_, group_id) for value, id_, group_id in sql.binary_rows(query, [list(values)])}
 
@@ -52,34 +67,39 @@ def _known(values: Collection[str]) -> dict[str, tuple[int, int]]:
 @transaction.atomic
 def _admit(new: dict[str, tuple[Error, datetime]], reporter: str) -> dict[str, tuple[int, int]]:
     sql.lock("new groups")
-    known = _known(new)
-    missing = [value for value in new if value not in known]
+    found = known(new)
+    missing = [value for value in new if value not in found]
     recent = Group.objects.filter(reporter=reporter, created_at__gt=timezone.now() - timedelta(hours=1))
     room = max(0, NEW_GROUPS_AN_HOUR - recent.count())
-    known |= _create({value: new[value] for value in missing[:room]}, reporter)
+    found |= _create({value: new[value] for value in missing[:room]}, reporter)
     if missing[room:]:
-        known |= dict.fromkeys(missing[room:], _overflow(reporter))
-    return known
+        found |= dict.fromkeys(missing[room:], _overflow(reporter))
+    return found
 
 
 def _overflow(reporter: str) -> tuple[int, int]:
     value = f"overflow:{reporter}"
     words = f"Assorted errors of {reporter}, beyond its hourly allowance of new causes"
     error = Error(message=words, stated_class="unknown")
-    return (_known([value]) or _create({value: (error, timezone.now())}, reporter))[value]
+    return (known([value]) or _create({value: (error, timezone.now())}, reporter))[value]
 
 
 def _create(new: dict[str, tuple[Error, datetime]], reporter: str) -> dict[str, tuple[int, int]]:
     masker, rules = policy.masker(), policy.class_rules()
-    groups = []
-    for error, at in new.values():
+    groups, fingerprints = [], []
+    for value, (error, at) in new.items():
         found = diagnose(error, rules, masker)
+        fingerprints.append(
+            Fingerprint(secrets.randbits(63), value, VERSION, sample=_sample(error, found, masker))
+        )
         groups.append(
             Group(
                 title=found.title,
                 error_class=found.error_class,
-                rule=sql.storable(found.rule, 300),
-                code=sql.storable(error.code, 200),
+                rule=sql.storable(masker.text(found.rule), 300),
+                class_by=Group.ClassBy.RULE if by_rule(error, rules) else Group.ClassBy.BUILT_IN,
+                first_fingerprint=fingerprints[-1].pk,
+                code=sql.storable(masker.text(error.code[:1_000]), 200),
                 dependency=sql.storable(masker.text(found.dependency), 200),
                 timed_out=found.timed_out,
                 reporter=reporter,
@@ -87,21 +107,51 @@ def _create(new: dict[str, tuple[Error, datetime]], reporter: str) -> dict[str, 
                 last_seen=at,
             )
         )
-    Group.objects.bulk_create(groups)
-    fingerprints = Fingerprint.objects.bulk_create(
-        Fingerprint(secrets.randbits(63), value, VERSION, group.pk, _sample(error, masker))
-        for (value, (error, _)), group in zip(new.items(), groups, strict=True)
-    )
+    for fingerprint, group in zip(fingerprints, Group.objects.bulk_create(groups), strict=True):
+        fingerprint.group = group
+    Fingerprint.objects.bulk_create(fingerprints)
     return {fingerprint.value: (fingerprint.pk, fingerprint.group_id) for fingerprint in fingerprints}
 
 
-def _sample(error: Error, masker: Masker) -> bytes:
+def by_rule(error: Error, rules: Sequence[UserRule]) -> bool:
+    return bool(rules and first_match(rules, error, chain_of(error)))
+
+
+def _sample(error: Error, found: Diagnosis, masker: Masker) -> bytes:
     """Masked, because a sample outlives the erasure of the failure that it came from."""
 
     def masked(text: str) -> str:
-        return masker.text(text)[:_SAMPLE_CHARACTERS]
+        return sql.storable(masker.text(text[: 2 * _SAMPLE_CHARACTERS]), _SAMPLE_CHARACTERS)
 
-    replace = msgspec.structs.replace
-    causes = tuple(replace(cause, message=masked(cause.message)) for cause in error.causes)
-    sample = replace(error, message=masked(error.message), stack=masked(error.stack), causes=causes)
+    # A trace that is cut may lose its root cause, so then the chain is kept beside it.
+    is_cut = max(len(error.stack), len(error.message)) > _SAMPLE_CHARACTERS
+    sample = Error(
+        type=masked(error.type),
+        message=masked(error.message),
+        stack=masked(error.stack),
+        causes=masked_chain(found.chain, masker) if error.causes or is_cut else (),
+        code=masked(error.code),
+        status=error.status,
+        dependency=masked(error.dependency),
+        stated_class=error.stated_class,
+    )
     return msgspec.msgpack.encode(sample)
+
+
+def masked_chain(chain: Sequence[Cause], masker: Masker | None) -> tuple[Cause, ...]:
+    """Cut to what a page shows, after masking: a cut must not leave half of a secret unrecognised."""
+
+    def masked(text: str, limit: int) -> str:
+        return sql.storable(masker.text(text[: 2 * limit]) if masker else text, limit)
+
+    def frame(each: Frame) -> Frame:
+        return Frame(masked(each.function, 300), masked(each.file, 300), each.line, each.own)
+
+    return tuple(
+        Cause(
+            masked(cause.type, 300),
+            masked(cause.message, 4_000),
+            tuple(map(frame, cause.frames[:_MOST_FRAMES])),
+        )
+        for cause in chain
+    )

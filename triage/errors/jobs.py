@@ -1,7 +1,15 @@
-from triage.errors import tallies
+from triage.errors import retention, review, tallies
 from triage.scheduling import every
 
 
 @every(1)
 def fold_tallies() -> None:
     tallies.fold()
+
+
+@every(2)
+def review_groups() -> bool:
+    return review.is_due() and review.step()
+
+
+every(300)(retention.remove_expired)

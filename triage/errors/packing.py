@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import zstandard
 
-from triage.errors.models import Fingerprint
+from triage.errors.models.groups import Fingerprint
 
 _LEVEL = 1
 _thread = threading.local()  # a compressor serves one thread at a time

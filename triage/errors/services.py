@@ -25,15 +25,21 @@ def identify(key: str) -> Service | None:
 
 def own_name(actor: Actor) -> str | None:
     """The one service that an ingest key may write for. A token may write for any."""
-    return actor.name.removeprefix(_ACTOR_PREFIX) if actor.name.startswith(_ACTOR_PREFIX) else None
+    is_key = actor.role == Role.INGEST and actor.name.startswith(_ACTOR_PREFIX)
+    return actor.name.removeprefix(_ACTOR_PREFIX) if is_key else None
 
 
-def named(actor: Actor, name: str) -> Service:
-    """The service that this actor reports for, made on first sight."""
+def permitted(actor: Actor, name: str) -> str:
     name = checks.name("service", name)
     if own_name(actor) not in (None, name):
         detail = f"service: this ingest key writes only for {own_name(actor)}."
         raise Problem(detail, code="forbidden", status=403, field="service")
+    return name
+
+
+def named(actor: Actor, name: str) -> Service:
+    """The service that this actor reports for, made on first sight."""
+    name = permitted(actor, name)
     return Service.objects.filter(name=name).first() or _create(actor, name)
 
 
@@ -48,7 +54,7 @@ def save(actor: Actor, name: str, retention_days: int | None = None) -> Service:
             raise checks.invalid("retention_days", f"from 1 to {MOST_RETENTION_DAYS:,}.")
         service.retention_days = retention_days
         service.save(update_fields=["retention_days"])
-        audit.record(actor, "service.change", f"service:{service.name}", retention_days=retention_days)
+        audit.record(actor, "change service", f"service {service.name}", retention_days=retention_days)
     return service
 
 
@@ -58,7 +64,7 @@ def rotate_key(actor: Actor, service: Service, reason: str = "") -> Service:
     actor.require(Role.ADMIN)
     service.key = new_key()
     service.save(update_fields=["key"])
-    audit.record(actor, "service.rotate_key", f"service:{service.name}", checks.text("reason", reason, 1_000))
+    audit.record(actor, "rotate key", f"service {service.name}", checks.text("reason", reason, 1_000))
     return service
 
 
@@ -68,6 +74,6 @@ def _create(actor: Actor, name: str) -> Service:
         raise checks.invalid("service", f"there are already {MOST_SERVICES:,} services.")
     service, created = Service.objects.get_or_create(name=name)
     if created:
-        audit.record(actor, "service.create", f"service:{name}")
+        audit.record(actor, "create service", f"service {name}")
         service_created.send(Service, service=service)
     return service

@@ -1,6 +1,20 @@
 """What other apps may listen for. Each is sent inside the transaction that makes the change."""
 
+from datetime import datetime
+from typing import NamedTuple
+
 from django.dispatch import Signal
+
+from triage.errors.models import Service
+
+
+class SpanCount(NamedTuple):
+    service: Service
+    dependency: str  # empty for the work that the service itself was asked to do
+    minute: datetime
+    total: int
+    failed: int
+
 
 service_created = Signal()  # service
 groups_merged = Signal()  # group: the one that remains; merged_ids

@@ -4,7 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+from django.db import transaction
+
 from triage import sql
+from triage.errors import regressions
 from triage.errors.models import Rollup, Tally
 
 _TALLY = {
@@ -44,20 +47,52 @@ def count_arrivals(
     sql.copy(Rollup, _ROLLUP, rollups)
 
 
-def fold() -> None:
-    sql.run(
-        """
-        WITH gone AS (DELETE FROM errors_tally RETURNING *), summed AS (
-            SELECT group_id, sum(depth) AS depth, sum(events) AS events,
-                   min(first_seen) AS first_seen, max(last_seen) AS last_seen,
-                   (array_agg(release ORDER BY last_seen DESC) FILTER (WHERE release <> ''))[1] AS release
-            FROM gone GROUP BY group_id
-        )
+def withdraw(arrivals: Iterable[tuple[int, datetime]], source_id: int) -> None:
+    """Take (group id, time) of a source's entries off the charts, as they turn out to have another cause."""
+    minutes = Counter((group_id, at.replace(second=0, microsecond=0)) for group_id, at in arrivals)
+    sql.copy(
+        Rollup, _ROLLUP, [(minute, group, source_id, 0, -count) for (group, minute), count in minutes.items()]
+    )
+
+
+def lock() -> None:
+    """Whoever changes many groups in one transaction takes turns, or they would deadlock."""
+    sql.lock("group counts")
+
+
+# What was counted for a group as it was being merged goes to the group that remains. Depth stays, since
+# it follows the entries as they are moved.
+_FOLD = """
+    WITH gone AS (DELETE FROM errors_tally RETURNING *), routed AS (
+        SELECT coalesce((SELECT merged_into_id FROM errors_group WHERE id = group_id), group_id) AS group_id,
+               0 AS depth, sum(events) AS events, min(first_seen) AS first_seen, max(last_seen) AS last_seen, release
+        FROM gone WHERE last_seen IS NOT NULL OR events <> 0 GROUP BY gone.group_id, release
+        UNION ALL SELECT group_id, depth, 0, NULL, NULL, '' FROM gone WHERE depth <> 0
+    ), summed AS (
+        SELECT group_id, sum(depth) AS depth, sum(events) AS events,
+               min(first_seen) AS first_seen, max(last_seen) AS last_seen,
+               (array_agg(release ORDER BY last_seen DESC) FILTER (WHERE release <> ''))[1] AS release
+        FROM routed GROUP BY group_id
+    ), changed AS (
         UPDATE errors_group g SET
             depth = g.depth + s.depth, events = g.events + s.events,
             first_seen = least(g.first_seen, s.first_seen), last_seen = greatest(g.last_seen, s.last_seen),
             last_release = coalesce(s.release, g.last_release)
-        FROM summed s WHERE g.id = s.group_id
-        """
+        FROM summed s WHERE g.id = s.group_id RETURNING g.id, g.state, g.resolved_at
     )
+    SELECT c.id, r.last_seen, r.release FROM changed c JOIN routed r ON r.group_id = c.id
+    WHERE c.state = 'resolved' AND r.last_seen > c.resolved_at
+"""
+_REROUTE = """
+    UPDATE errors_rollup SET group_id = (SELECT merged_into_id FROM errors_group WHERE id = group_id)
+    WHERE fresh AND (SELECT merged_into_id FROM errors_group WHERE id = group_id) IS NOT NULL
+"""
+
+
+@transaction.atomic
+def fold() -> None:
+    lock()
+    for group_id, at, release in sql.rows(_FOLD):
+        regressions.consider(group_id, at, release)
+    sql.run(_REROUTE)
     sql.fold(Rollup, ["group_id", "minute", "source_id", "service_id"])

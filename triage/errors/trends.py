@@ -1,5 +1,6 @@
 """Failures over time, read from the roll-ups."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -13,7 +14,8 @@ from triage.diagnosis.types import ErrorClass
 
 Only = Literal["entries", "events"] | None
 _ONLY = {None: "true", "entries": "r.source_id <> 0", "events": "r.service_id <> 0"}
-_STEP_MINUTES = (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440)
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_STEP_MINUTES = (1, 2, 5, 10, 15, 20, 30, 60, 120, 180, 360, 720, 1440)
 _BUCKET = "floor(date_part('epoch', r.minute - %(start)s) / %(seconds)s)::int"
 
 
@@ -47,9 +49,13 @@ def series(
     group_id: int | None = None,
     only: Only = None,
     points: int = 60,
+    step: timedelta | None = None,
 ) -> Trend:
-    """Failures by class in about `points` steps, of everything or of one source, service or group."""
-    times, step = _steps(start, end or timezone.now(), points)
+    """Failures by class, of everything or of one source, service or group.
+
+    Give the `step` of a `charts.TimeRange`, or get about `points` steps of a round length.
+    """
+    times, step = _steps(start, end or timezone.now(), points, step)
     scope = {"source_id": source_id, "service_id": service_id, "group_id": group_id}
     conditions = [_ONLY[only], *(f"r.{name} = %({name})s" for name in scope if scope[name] is not None)]
     found = _counts(
@@ -75,13 +81,14 @@ def sparklines(
     return {id_: found.get(id_) or [0] * len(times) for id_ in ids}
 
 
-def _steps(start: datetime, end: datetime, points: int) -> tuple[list[datetime], timedelta]:
-    """Steps of a round length, on round times, that cover the range."""
-    wanted = (end - start).total_seconds() / 60 / points
-    minutes = next((size for size in _STEP_MINUTES if size >= wanted * 0.99), 1440 * (int(wanted / 1440) + 1))
-    first, last = (int(at.timestamp()) // (minutes * 60) for at in (start, max(start, end)))
-    times = [datetime.fromtimestamp(number * minutes * 60, UTC) for number in range(first, last + 1)]
-    return times, timedelta(minutes=minutes)
+def _steps(
+    start: datetime, end: datetime, points: int, step: timedelta | None = None
+) -> tuple[list[datetime], timedelta]:
+    """Steps on round times that cover the range, which stops short of `end`."""
+    wanted = (end - start).total_seconds() / 60 / points * 0.99
+    step = step or timedelta(minutes=next((size for size in _STEP_MINUTES if size >= wanted), 1440))
+    first = start - (start - _EPOCH) % step
+    return [first + step * number for number in range(max(1, math.ceil((end - first) / step)))], step
 
 
 def _counts(

@@ -1,3 +1,29 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from triage.access.roles import Role
+from triage.errors.intake import otlp_views, sentry_views
+from triage.errors.models import ClassRule, ErrorCode, MaskRule
+from triage.errors.pages import events, groups, rules, services
+
+urlpatterns = [
+    path("api/<int:project>/envelope/", sentry_views.envelope),
+    path("api/<int:project>/store/", sentry_views.single_event),
+    path("v1/logs", otlp_views.logs),
+    path("v1/traces", otlp_views.traces),
+    path("groups/", groups.group_list),
+    path("groups/<int:group_id>/", groups.group_page),
+    *(path(f"groups/<int:group_id>/{step}/", groups.group_step, {"step": step}) for step in groups.STEPS),
+    path("events/", events.event_list),
+    path("events/<int:event_id>/", events.event_page),
+    path("events/<int:event_id>/reveal/", events.reveal),
+    path("timeline/", events.timeline_page),
+    path("services/", services.service_list),
+    path("services/<int:service_id>/", services.service_page),
+    path("services/<int:service_id>/rotate/", services.rotate_key),
+    path("classes/", rules.class_rules),
+    path("classes/<int:rule_id>/delete/", rules.deleting(ClassRule, Role.OPERATOR, "/classes/")),
+    path("masks/", rules.masks),
+    path("masks/<int:rule_id>/delete/", rules.deleting(MaskRule, Role.ADMIN, "/masks/")),
+    path("codes/", rules.codes),
+    path("codes/<int:rule_id>/delete/", rules.deleting(ErrorCode, Role.OPERATOR, "/codes/")),
+]

@@ -1,4 +1,3 @@
-import django.contrib.postgres.fields
 import django.db.models.deletion
 import django.utils.timezone
 from django.db import migrations, models
@@ -12,29 +11,6 @@ class Migration(migrations.Migration):
     dependencies = []
 
     operations = [
-        migrations.CreateModel(
-            name="Arrival",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                (
-                    "event_ids",
-                    django.contrib.postgres.fields.ArrayField(
-                        base_field=models.BigIntegerField(), db_default=[], size=None
-                    ),
-                ),
-                (
-                    "entry_ids",
-                    django.contrib.postgres.fields.ArrayField(
-                        base_field=models.BigIntegerField(), db_default=[], size=None
-                    ),
-                ),
-            ],
-        ),
         migrations.CreateModel(
             name="ClassRule",
             fields=[
@@ -100,6 +76,7 @@ class Migration(migrations.Migration):
                 ),
                 ("message", models.TextField(blank=True, help_text="What end users are told.")),
                 ("runbook", models.CharField(blank=True, help_text="A runbook's slug.")),
+                ("created_by", models.CharField(blank=True)),
             ],
             options={
                 "ordering": ["code"],
@@ -122,6 +99,7 @@ class Migration(migrations.Migration):
                 ("message_id", models.CharField(null=True)),
                 ("correlation_id", models.CharField(null=True)),
                 ("trace_id", models.CharField(null=True)),
+                ("release", models.CharField(db_default="")),
                 ("failed_compensation", models.BooleanField(db_default=False)),
                 (
                     "packed",
@@ -170,7 +148,13 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("after_group", models.BigIntegerField(default=0)),
+                (
+                    "before_group",
+                    models.BigIntegerField(
+                        default=9223372036854775807, help_text="It goes from the newest to the oldest."
+                    ),
+                ),
+                ("began_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],
         ),
         migrations.CreateModel(
@@ -186,6 +170,13 @@ class Migration(migrations.Migration):
                 ("key", models.CharField(default=triage.errors.models.events.new_key, unique=True)),
                 ("retention_days", models.PositiveIntegerField(default=30)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Watermark",
+            fields=[
+                ("name", models.CharField(primary_key=True, serialize=False)),
+                ("position", models.BigIntegerField(default=0)),
             ],
         ),
         migrations.CreateModel(
@@ -226,6 +217,8 @@ class Migration(migrations.Migration):
             field=models.ForeignKey(
                 db_constraint=False,
                 db_index=False,
+                help_text="Empty for a saga step that went well.",
+                null=True,
                 on_delete=django.db.models.deletion.DO_NOTHING,
                 to="errors.fingerprint",
             ),
@@ -258,10 +251,15 @@ class Migration(migrations.Migration):
                 ),
                 ("rule", models.CharField()),
                 (
-                    "class_pinned",
-                    models.BooleanField(
-                        default=False, help_text="A person chose the class, so rules leave it."
+                    "class_by",
+                    models.CharField(
+                        choices=[("built-in", "Built In"), ("rule", "Rule"), ("person", "Person")],
+                        default="built-in",
                     ),
+                ),
+                (
+                    "first_fingerprint",
+                    models.BigIntegerField(help_text="Its sample stands for the group.", null=True),
                 ),
                 ("code", models.CharField(blank=True)),
                 ("dependency", models.CharField(blank=True)),
@@ -469,6 +467,12 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="rollup",
             index=models.Index(fields=["minute"], name="rollup_by_minute"),
+        ),
+        migrations.AddIndex(
+            model_name="rollup",
+            index=models.Index(
+                condition=models.Q(("minute__minute__gt", 0)), fields=["minute"], name="rollup_not_hourly"
+            ),
         ),
         migrations.AddIndex(
             model_name="rollup",

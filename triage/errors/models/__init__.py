@@ -1,9 +1,8 @@
-from triage.errors.models.events import Arrival, Change, Event, Explanation, Service
+from triage.errors.models.events import Change, Event, Explanation, Service, Watermark
 from triage.errors.models.groups import Fingerprint, Group, GroupNote, Rollup, Tally
 from triage.errors.models.rules import ClassRule, ErrorCode, MaskRule, Review
 
 __all__ = [
-    "Arrival",
     "Change",
     "ClassRule",
     "ErrorCode",
@@ -17,4 +16,5 @@ __all__ = [
     "Rollup",
     "Service",
     "Tally",
+    "Watermark",
 ]

@@ -1,13 +1,15 @@
 import secrets
+from functools import cached_property
 from urllib.parse import urlsplit
 
 from django.conf import settings
-from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from triage.errors import reports
 from triage.errors.models.groups import Fingerprint
+from triage.errors.reports import Report
 
 
 def new_key() -> str:
@@ -26,6 +28,9 @@ class Service(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    def get_absolute_url(self) -> str:
+        return f"/services/{self.pk}/"
+
     @property
     def dsn(self) -> str:
         base = urlsplit(settings.BASE_URL)
@@ -36,7 +41,14 @@ class Event(models.Model):
     """One reported error. Its group is its fingerprint's, so a merge need not touch it."""
 
     service = models.ForeignKey(Service, models.DO_NOTHING, db_constraint=False, db_index=False)
-    fingerprint = models.ForeignKey(Fingerprint, models.DO_NOTHING, db_constraint=False, db_index=False)
+    fingerprint = models.ForeignKey(
+        Fingerprint,
+        models.DO_NOTHING,
+        null=True,
+        db_constraint=False,
+        db_index=False,
+        help_text="Empty for a saga step that went well.",
+    )
     occurred_at = models.DateTimeField()
     received_at = models.DateTimeField()
     digest = models.BigIntegerField(help_text="Tells apart reports that share a sender's id.")
@@ -45,6 +57,7 @@ class Event(models.Model):
     message_id = models.CharField(null=True)
     correlation_id = models.CharField(null=True)
     trace_id = models.CharField(null=True)
+    release = models.CharField(db_default="")
     failed_compensation = models.BooleanField(db_default=False)
     packed = models.BinaryField(help_text="The `Report`, unmasked: see `triage.errors.reports`.")
 
@@ -73,12 +86,16 @@ class Event(models.Model):
     def get_absolute_url(self) -> str:
         return f"/events/{self.pk}/"
 
+    @cached_property
+    def report(self) -> Report:
+        return reports.unpack(bytes(self.packed), self.fingerprint_id)
 
-class Arrival(models.Model):
-    """Events or entries that are yet to be matched with each other. It is committed with them."""
 
-    event_ids = ArrayField(models.BigIntegerField(), db_default=[])
-    entry_ids = ArrayField(models.BigIntegerField(), db_default=[])
+class Watermark(models.Model):
+    """How far a reader has come through a table's ids: see `triage.errors.watermarks`."""
+
+    name = models.CharField(primary_key=True)
+    position = models.BigIntegerField(default=0)
 
 
 class Explanation(models.Model):

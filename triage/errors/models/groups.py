@@ -39,12 +39,16 @@ class Group(models.Model):
         ACKNOWLEDGED = "acknowledged"
         RESOLVED = "resolved"
 
+    class ClassBy(models.TextChoices):
+        BUILT_IN = "built-in"
+        RULE = "rule"
+        PERSON = "person"  # rules leave such a class alone
+
     title = models.CharField()
     error_class = models.CharField(choices=CLASS_CHOICES)
     rule = models.CharField()
-    class_pinned = models.BooleanField(
-        default=False, help_text="A person chose the class, so rules leave it."
-    )
+    class_by = models.CharField(choices=ClassBy.choices, default=ClassBy.BUILT_IN)
+    first_fingerprint = models.BigIntegerField(null=True, help_text="Its sample stands for the group.")
     code = models.CharField(blank=True)
     dependency = models.CharField(blank=True)
     timed_out = models.BooleanField(default=False)
@@ -152,5 +156,6 @@ class Rollup(Counter):
         indexes = [
             models.Index(fields=["group", "minute"], name="rollup_by_group"),
             models.Index(fields=["minute"], name="rollup_by_minute"),
+            models.Index(fields=["minute"], condition=Q(minute__minute__gt=0), name="rollup_not_hourly"),
             models.Index(fields=["id"], condition=Q(fresh=True), name="rollup_fresh"),
         ]

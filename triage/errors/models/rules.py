@@ -22,6 +22,9 @@ class ClassRule(models.Model):
     class Meta:
         ordering = ["-priority", "id"]
 
+    def __str__(self) -> str:
+        return self.name
+
     @property
     def user_rule(self) -> UserRule:
         return UserRule(self.name, ErrorClass(self.error_class), self.type, self.message, self.code)
@@ -38,6 +41,9 @@ class MaskRule(models.Model):
     class Meta:
         ordering = ["field"]
 
+    def __str__(self) -> str:
+        return self.field
+
 
 class ErrorCode(models.Model):
     """A stable code that services report, and what it means."""
@@ -46,12 +52,19 @@ class ErrorCode(models.Model):
     error_class = models.CharField(choices=CLASS_CHOICES)
     message = models.TextField(blank=True, help_text="What end users are told.")
     runbook = models.CharField(blank=True, help_text="A runbook's slug.")
+    created_by = models.CharField(blank=True)
 
     class Meta:
         ordering = ["code"]
+
+    def __str__(self) -> str:
+        return self.code
 
 
 class Review(models.Model):
     """A pass over all groups that is under way, because rules or masks have changed."""
 
-    after_group = models.BigIntegerField(default=0)
+    before_group = models.BigIntegerField(
+        default=2**63 - 1, help_text="It goes from the newest to the oldest."
+    )
+    began_at = models.DateTimeField(default=timezone.now)

@@ -1,0 +1,54 @@
+"""Entries on the timeline of a support reference, correlation id or trace id."""
+
+from collections.abc import Mapping
+
+from django.db.models import F
+
+from dlq import codec, conventions
+from dlq.models import Revision
+from triage.errors import policy, showing, timeline
+from triage.errors.timeline import Moment
+
+_IDS = ("message_id", "correlation_id", "trace_id")
+
+
+def register() -> None:
+    if _entries not in timeline.FINDERS:
+        timeline.FINDERS.append(_entries)
+
+
+def _entries(wanted: Mapping[str, set[str]], limit: int) -> list[Moment]:
+    searchable = {name: values for name, values in wanted.items() if name in _IDS}
+    ids = timeline.ids_matching(Revision.objects.all(), "entry_id", searchable, limit)
+    failures = Revision.objects.filter(entry__in=ids, number=F("entry__failure"))
+    return [
+        _moment(each)
+        for each in failures.select_related("entry__source", "entry__group").defer("body", "words")
+    ]
+
+
+def _moment(failure: Revision) -> Moment:
+    entry, masker = failure.entry, policy.masker()
+    words = (showing.masked(masker, "", text) for text in (failure.error_type, failure.error_message) if text)
+    return Moment(
+        "entry",
+        entry.pk,
+        f"/entries/{entry.pk}/",
+        entry.failed_at,
+        entry.source.name,
+        ": ".join(words) or entry.group.title,
+        entry.group,
+        {name: getattr(failure, name) or "" for name in _IDS} | {"causation_id": _causation_id(failure)},
+        state=entry.state,
+    )
+
+
+def _causation_id(failure: Revision) -> str:
+    """No standard names this header. NServiceBus and MassTransit have words of their own for it."""
+    message, _ = codec.unpack(None, None, bytes(failure.packed), failure.fingerprint_id)
+    for header in message.headers:
+        if "".join(filter(str.isalpha, header.name.lower())).endswith(
+            ("causationid", "relatedto", "initiatorid")
+        ):
+            return conventions.show(header)[0]
+    return ""

@@ -1,0 +1,189 @@
+from datetime import datetime
+from typing import Any, Literal
+
+from django.http import HttpRequest
+from django.shortcuts import get_object_or_404
+from ninja import Field, Query, Router, Schema, Status
+
+from triage import batches
+from triage.access.bearer import ADMIN, INGEST, OPERATOR, VIEWER
+from triage.access.roles import actor_of
+from triage.errors import changes, listing, policy, services, showing, timeline
+from triage.errors.intake import native
+from triage.errors.models import Change, Service
+from triage.paging import PageQuery, newest_first
+
+router = Router(tags=["events"])
+
+
+class Strict(Schema):
+    model_config = {"extra": "forbid"}
+
+
+class EventsStored(Schema):
+    stored: int
+    duplicates: int
+
+
+class EventQuery(PageQuery):
+    group: int | None = None
+    service: str = ""
+
+
+class RootCause(Schema):
+    type: str
+    message: str
+
+
+class EventOut(Schema):
+    id: int
+    event_id: str = Field(description="The sender's own id.")
+    service: str
+    occurred_at: datetime
+    group: int | None
+    error_class: str | None = Field(alias="class")
+    error: RootCause | None
+    code: str
+    release: str
+    environment: str
+    reference: str
+    message_id: str
+    correlation_id: str
+    causation_id: str
+    trace_id: str
+    saga: str
+    step: str
+    compensation: bool
+
+
+class EventDetail(EventOut):
+    stack: str
+    details: str = Field(description="Whatever else was sent, as masked JSON text.")
+
+
+class EventList(Schema):
+    items: list[EventOut]
+    next: str | None
+
+
+@router.post(
+    "events", response={201: EventsStored}, auth=INGEST, openapi_extra=batches.documented(native.EventIn)
+)
+def push_events(request: HttpRequest) -> Any:
+    """Takes one object, an array, or `application/x-ndjson`. A bad item refuses the whole request."""
+    stored, duplicates = native.receive(actor_of(request), request)
+    return Status(201, {"stored": stored, "duplicates": duplicates})
+
+
+@router.get("events", response=EventList, auth=VIEWER, by_alias=True)
+def list_events(request: HttpRequest, query: Query[EventQuery]) -> Any:
+    page = listing.events_page(query.limit, query.cursor, group=query.group, service=query.service)
+    masker = policy.masker()
+    return {"items": [showing.summary(event, masker) for event in page.items], "next": page.next}
+
+
+@router.get("events/{int:event_id}", response=EventDetail, auth=VIEWER, by_alias=True)
+def get_event(request: HttpRequest, event_id: int) -> Any:
+    shown = showing.details(get_object_or_404(listing.events(), pk=event_id))
+    return shown.summary | {"stack": shown.stack, "details": shown.details}
+
+
+class MomentOut(Schema):
+    kind: Literal["event", "entry"]
+    id: int
+    at: datetime
+    where: str = Field(description="The service or source.")
+    words: str
+    group: int | None = Field(None, validation_alias="group_id")
+    state: str
+    ids: dict[str, str]
+    saga: str
+    step: str
+    compensation: bool
+
+
+class TimelineOut(Schema):
+    items: list[MomentOut]
+    next: None = None
+    sagas: dict[str, dict[str, str]]
+    truncated: bool
+
+
+@router.get("timeline", response=TimelineOut, auth=VIEWER)
+def get_timeline(request: HttpRequest, q: str) -> Any:
+    """The events and entries of a support reference, correlation id, trace id or message id, causes first."""
+    found = timeline.find(q)
+    return {"items": found.moments, "sagas": found.sagas, "truncated": found.truncated}
+
+
+class ServiceIn(Strict):
+    name: str
+    retention_days: int | None = None
+
+
+class ServiceOut(Schema):
+    id: int
+    name: str
+    retention_days: int
+
+
+class ServiceWithKey(ServiceOut):
+    dsn: str
+    key: str = Field(description="The ingest key. It can only write, and only for this service.")
+
+
+class ServiceList(Schema):
+    items: list[ServiceOut]
+    next: str | None
+
+
+@router.post("services", response={201: ServiceWithKey}, auth=OPERATOR)
+def save_service(request: HttpRequest, body: ServiceIn) -> Any:
+    """Safe to repeat: a service that exists keeps its key."""
+    return Status(201, services.save(actor_of(request), body.name, body.retention_days))
+
+
+@router.get("services", response=ServiceList, auth=VIEWER)
+def list_services(request: HttpRequest, query: Query[PageQuery]) -> Any:
+    return newest_first(Service.objects.all(), query.limit, query.cursor)
+
+
+@router.post("services/{int:service_id}/rotate", response=ServiceWithKey, auth=ADMIN)
+def rotate_key(request: HttpRequest, service_id: int) -> Any:
+    return services.rotate_key(actor_of(request), get_object_or_404(Service, pk=service_id))
+
+
+class ChangeIn(Strict):
+    service: str
+    kind: Literal["deploy", "config", "flag"]
+    version: str | None = None
+    note: str | None = None
+    at: datetime | None = None
+
+
+class ChangeOut(Schema):
+    id: int
+    service: str = Field(validation_alias="service.name")
+    kind: str
+    version: str
+    note: str
+    at: datetime
+    inferred: bool = Field(description="Known only from the first sight of a release.")
+
+
+class ChangeList(Schema):
+    items: list[ChangeOut]
+    next: str | None
+
+
+@router.post("changes", response={201: ChangeOut}, auth=INGEST)
+def record_change(request: HttpRequest, body: ChangeIn) -> Any:
+    actor = actor_of(request)
+    return Status(
+        201, changes.record(actor, body.service, body.kind, body.version or "", body.note or "", body.at)
+    )
+
+
+@router.get("changes", response=ChangeList, auth=VIEWER)
+def list_changes(request: HttpRequest, query: Query[PageQuery]) -> Any:
+    return newest_first(Change.objects.select_related("service"), query.limit, query.cursor)

@@ -1,0 +1,167 @@
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest
+from ninja import Field, Query, Router, Schema
+
+from triage.access.bearer import OPERATOR, VIEWER
+from triage.access.roles import View, actor_of
+from triage.diagnosis.advice import ADVICE
+from triage.diagnosis.types import ErrorClass
+from triage.errors import changes, groups, listing
+from triage.errors.api.events import Strict
+from triage.errors.models import Group
+from triage.paging import PageQuery
+
+router = Router(tags=["groups"])
+_MOST_NOTES = 200
+
+
+class GroupQuery(PageQuery):
+    error_class: str = Field("", alias="class")
+    state: str = Field("", description=f"One of {', '.join(listing.STATES)}.")
+    owner: str = ""
+    q: str = Field("", description="Part of the title.")
+    sort: str = Field("id", description=f"One of {', '.join(listing.SORTS)}; always falling.")
+
+
+class GroupOut(Schema):
+    id: int
+    title: str
+    error_class: str = Field(serialization_alias="class")
+    rule: str = Field(description="Why it has this class.")
+    state: str
+    depth: int = Field(validation_alias="exact_depth")
+    events: int = Field(validation_alias="exact_events")
+    code: str
+    dependency: str
+    timed_out: bool
+    owner: str
+    first_seen: datetime
+    last_seen: datetime = Field(validation_alias="exact_last_seen")
+    regressed_at: datetime | None
+
+
+class GroupNoteOut(Schema):
+    kind: str
+    actor: str
+    text: str
+    at: datetime
+
+
+class GroupDetail(GroupOut):
+    advice: str
+    runbook_url: str
+    change: str | None = Field(description="Such as: began 2 min after deploy 1.42 of billing.")
+    root_cause: str
+    resolved_in: str
+    history: list[GroupNoteOut] = Field(description="The newest first.")
+
+    @staticmethod
+    def resolve_advice(group: Group) -> str:
+        return ADVICE[ErrorClass(group.error_class)].response
+
+    @staticmethod
+    def resolve_runbook_url(group: Group) -> str:
+        return f"{settings.BASE_URL}{groups.runbook_of(group).get_absolute_url()}"
+
+    @staticmethod
+    def resolve_change(group: Group) -> str | None:
+        suspect = changes.change_before(group)
+        return suspect.words if suspect else None
+
+    @staticmethod
+    def resolve_history(group: Group) -> Any:
+        return group.notes.order_by("-id")[:_MOST_NOTES]
+
+
+class GroupList(Schema):
+    items: list[GroupOut]
+    next: str | None
+
+
+class NoteIn(Strict):
+    note: str = ""
+
+
+class OwnerIn(Strict):
+    owner: str
+
+
+class ReclassifyIn(NoteIn):
+    error_class: str = Field(alias="class")
+    save_rule: bool = False
+
+
+class ResolveIn(NoteIn):
+    release: str = ""
+    root_cause: str = ""
+    error_class: str = Field("", alias="class")
+    save_rule: bool = False
+
+
+class MergeIn(NoteIn):
+    into: int
+
+
+_NO_NOTE, _NO_DETAILS = NoteIn(), ResolveIn()
+
+
+def _step(verb: str) -> Callable[[View], View]:
+    return router.post(f"groups/{{int:group_id}}/{verb}", response=GroupDetail, auth=OPERATOR, by_alias=True)
+
+
+@router.get("groups", response=GroupList, auth=VIEWER, by_alias=True)
+def list_groups(request: HttpRequest, query: Query[GroupQuery]) -> Any:
+    return listing.groups_page(**query.model_dump())
+
+
+@router.get("groups/{int:group_id}", response=GroupDetail, auth=VIEWER, by_alias=True)
+def get_group(request: HttpRequest, group_id: int) -> Any:
+    """The id of a group that was merged leads to the one that remains."""
+    return groups.find(group_id)
+
+
+@_step("notes")
+def add_note(request: HttpRequest, group_id: int, body: NoteIn) -> Any:
+    groups.add_note(actor_of(request), group_id, body.note)
+    return groups.find(group_id)
+
+
+@_step("assign")
+def assign(request: HttpRequest, group_id: int, body: OwnerIn) -> Any:
+    groups.assign(actor_of(request), group_id, body.owner)
+    return groups.find(group_id)
+
+
+@_step("acknowledge")
+def acknowledge(request: HttpRequest, group_id: int, body: NoteIn = _NO_NOTE) -> Any:
+    groups.acknowledge(actor_of(request), group_id, body.note)
+    return groups.find(group_id)
+
+
+@_step("reopen")
+def reopen(request: HttpRequest, group_id: int, body: NoteIn = _NO_NOTE) -> Any:
+    groups.reopen(actor_of(request), group_id, body.note)
+    return groups.find(group_id)
+
+
+@_step("resolve")
+def resolve(request: HttpRequest, group_id: int, body: ResolveIn = _NO_DETAILS) -> Any:
+    """An `unknown` group needs `root_cause` and `class`."""
+    groups.resolve(actor_of(request), group_id, **body.model_dump())
+    return groups.find(group_id)
+
+
+@_step("reclassify")
+def reclassify(request: HttpRequest, group_id: int, body: ReclassifyIn) -> Any:
+    groups.reclassify(actor_of(request), group_id, **body.model_dump())
+    return groups.find(group_id)
+
+
+@_step("merge")
+def merge(request: HttpRequest, group_id: int, body: MergeIn) -> Any:
+    """This cannot be undone."""
+    return groups.merge(actor_of(request), [group_id], body.into, body.note)

@@ -1,0 +1,179 @@
+"""What people do to groups. Each step is written to the group's history and to the audit trail."""
+
+from collections.abc import Collection
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F, Q
+from django.utils import timezone
+
+from runbooks.matching import runbook_for
+from runbooks.models import Runbook
+from triage.access import audit
+from triage.access.roles import Actor, Role
+from triage.diagnosis.types import ErrorClass
+from triage.errors import checks, rules, tallies
+from triage.errors.models import ErrorCode, Fingerprint, Group, GroupNote, Rollup, Tally
+from triage.errors.signals import groups_merged
+from triage.problems import Problem
+
+Kind, State = GroupNote.Kind, Group.State
+MOST_MERGED_AT_ONCE = 200
+_VERBS = {
+    Kind.NOTE: "annotate",
+    Kind.ASSIGNED: "assign",
+    Kind.ACKNOWLEDGED: "acknowledge",
+    Kind.RESOLVED: "resolve",
+    Kind.REOPENED: "reopen",
+    Kind.MERGED: "merge",
+    Kind.RECLASSIFIED: "reclassify",
+}
+
+
+def find(group_id: int) -> Group:
+    """With exact counts. The id of a merged group leads to the one that remains."""
+    group = Group.objects.counted().filter(pk=group_id).first()
+    if group is None:
+        raise Problem(f"There is no group {group_id}.", code="not_found", status=404)
+    return find(group.merged_into_id) if group.merged_into_id else group
+
+
+def runbook_of(group: Group) -> Runbook:
+    """The most specific page. The catalogue's page for a code gives way only to one for this very group."""
+    source = group.reporter.removeprefix("source ") if group.reporter.startswith("source ") else ""
+    best = runbook_for(group=group.pk, code=group.code, source=source, error_class=group.error_class)
+    if best.group or not group.code:
+        return best
+    listed = ErrorCode.objects.filter(code=group.code).values("runbook")
+    return Runbook.objects.filter(slug__in=listed).first() or best
+
+
+@transaction.atomic
+def add_note(actor: Actor, group_id: int, note: str) -> None:
+    _change(actor, _take(actor, group_id), Kind.NOTE, _note("note", note, required=True))
+
+
+@transaction.atomic
+def assign(actor: Actor, group_id: int, owner: str) -> None:
+    """The owner is a person or a team, in free text. Empty means nobody."""
+    owner = checks.text("owner", owner.strip())
+    _change(actor, _take(actor, group_id), Kind.ASSIGNED, owner or "Nobody", owner=owner)
+
+
+@transaction.atomic
+def acknowledge(actor: Actor, group_id: int, note: str = "") -> None:
+    group = _take(actor, group_id)
+    if group.state == State.RESOLVED:
+        raise Problem("This group is resolved. Reopen it first.", code="conflict", status=409)
+    if group.state == State.OPEN:
+        owner = group.owner or actor.name
+        _change(actor, group, Kind.ACKNOWLEDGED, _note("note", note), state=State.ACKNOWLEDGED, owner=owner)
+
+
+@transaction.atomic
+def reopen(actor: Actor, group_id: int, note: str = "") -> None:
+    group = _take(actor, group_id)
+    if group.state != State.OPEN:
+        _change(actor, group, Kind.REOPENED, _note("note", note), state=State.OPEN)
+
+
+@transaction.atomic
+def resolve(
+    actor: Actor,
+    group_id: int,
+    note: str = "",
+    release: str = "",
+    root_cause: str = "",
+    error_class: str = "",
+    save_rule: bool = False,
+) -> None:
+    """Its entries stay as they are. It reopens if it fails again: with `release`, in that or a later one."""
+    group = _take(actor, group_id)
+    note, root_cause = _note("note", note), _note("root_cause", root_cause)
+    release = checks.text("release", release.strip())
+    if group.error_class == ErrorClass.UNKNOWN and not root_cause:
+        raise checks.invalid("root_cause", "an unknown group cannot be resolved without its root cause.")
+    if (error_class or group.error_class) == ErrorClass.UNKNOWN:
+        raise checks.invalid("class", "an unknown group cannot be resolved without a class.")
+    if error_class not in ("", group.error_class):
+        reclassify(actor, group.pk, error_class, root_cause, save_rule)
+    words = (release and f"In release {release}.", root_cause and f"Root cause: {root_cause}", note)
+    _change(
+        actor,
+        group,
+        Kind.RESOLVED,
+        "\n".join(filter(None, words)),
+        state=State.RESOLVED,
+        resolution=note,
+        root_cause=root_cause or group.root_cause,
+        resolved_at=timezone.now(),
+        resolved_by=actor.name,
+        resolved_in=release,
+    )
+
+
+@transaction.atomic
+def reclassify(
+    actor: Actor, group_id: int, error_class: str, note: str = "", save_rule: bool = False
+) -> None:
+    group = _take(actor, group_id)
+    chosen = checks.error_class(error_class)
+    words = f"From {group.error_class} to {chosen}. {_note('note', note)}".strip()
+    why = f"chosen by {actor.name}"
+    _change(
+        actor, group, Kind.RECLASSIFIED, words, error_class=chosen, rule=why, class_by=Group.ClassBy.PERSON
+    )
+    if save_rule:
+        rule = rules.suggested_rule(group, chosen)
+        if rule is None:
+            raise checks.invalid(
+                "save_rule", "no rule can be made from this error. Write one under Class rules."
+            )
+        rules.save_class_rule(actor, rule.name, chosen, rule.type, rule.message, rule.code)
+
+
+@transaction.atomic
+def merge(actor: Actor, group_ids: Collection[int], into: int, note: str = "") -> Group:
+    """Make one group of several, for good. Failures that would have joined the others join `into`."""
+    target = _take(actor, into)
+    if len(group_ids) > MOST_MERGED_AT_ONCE:
+        raise checks.invalid("groups", f"at most {MOST_MERGED_AT_ONCE} at once.")
+    others = list({group.pk: group for group in map(find, group_ids) if group.pk != target.pk}.values())
+    if not others:
+        raise checks.invalid("into", "choose a group other than the one being merged.")
+    ids, both = [group.pk for group in others], [target, *others]
+    Fingerprint.objects.filter(group__in=ids).update(group=target)
+    Rollup.objects.filter(group__in=ids).update(group=target, fresh=True)
+    GroupNote.objects.filter(group__in=ids).update(group=target)
+    Tally.objects.filter(group__in=ids, depth=0).update(group=target)
+    Group.objects.filter(Q(pk__in=ids) | Q(merged_into__in=ids)).update(merged_into=target, events=0)
+    unresolved = any(group.state != State.RESOLVED for group in others)
+    _change(
+        actor,
+        target,
+        Kind.MERGED,
+        f"Group {', '.join(map(str, ids))} into group {target.pk}. {_note('note', note)}".strip(),
+        events=F("events") + sum(group.events for group in others),
+        first_seen=min(group.first_seen for group in both),
+        last_seen=max(group.last_seen for group in both),
+        owner=next((group.owner for group in both if group.owner), ""),
+        state=State.OPEN if unresolved and target.state == State.RESOLVED else target.state,
+    )
+    groups_merged.send(Group, group=target, merged_ids=ids)
+    return find(target.pk)
+
+
+def _take(actor: Actor, group_id: int) -> Group:
+    actor.require(Role.OPERATOR)
+    tallies.lock()
+    return find(group_id)
+
+
+def _note(field: str, text: str, *, required: bool = False) -> str:
+    return checks.text(field, text.strip(), checks.NOTE_CHARACTERS, required=required)
+
+
+def _change(actor: Actor, group: Group, kind: GroupNote.Kind, words: str, **values: Any) -> None:
+    Group.objects.filter(pk=group.pk).update(**values)
+    GroupNote.objects.create(group=group, kind=kind, actor=actor.name, text=words)
+    audit.record(actor, f"{_VERBS[kind]} group", f"group {group.pk}", words)

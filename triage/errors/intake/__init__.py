@@ -1,0 +1,1 @@
+"""The three doors for events: our own JSON, Sentry envelopes and OTLP."""

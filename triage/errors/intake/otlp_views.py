@@ -1,0 +1,76 @@
+"""OTLP over HTTP, in protobuf and JSON."""
+
+from functools import cache
+from typing import TypeVar
+
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_POST
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError, Message
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from triage.access.bearer import INGEST
+from triage.access.roles import public
+from triage.errors import services
+from triage.errors.intake import bodies, store
+from triage.errors.intake.otlp import Export
+from triage.errors.signals import spans_counted
+from triage.problems import Problem
+
+M = TypeVar("M", bound=Message)
+_JSON, _PROTOBUF = "application/json", "application/x-protobuf"
+
+
+@public
+@csrf_exempt
+@require_POST
+def logs(request: HttpRequest) -> HttpResponse:
+    export, body = _begin(request)
+    with bodies.room_for(body):
+        export.read_logs(_parse(body, ExportLogsServiceRequest(), export.as_json))
+        return _finish(export)
+
+
+@public
+@csrf_exempt
+@require_POST
+def traces(request: HttpRequest) -> HttpResponse:
+    export, body = _begin(request)
+    with bodies.room_for(body):
+        export.read_spans(_parse(body, ExportTraceServiceRequest(), export.as_json))
+        return _finish(export)
+
+
+def _begin(request: HttpRequest) -> tuple[Export, bytes]:
+    actor = INGEST(request)
+    if not actor:
+        detail = "Send an ingest key or a token, as `Authorization: Bearer KEY`."
+        raise Problem(detail, code="unauthenticated", status=401)
+    if request.content_type not in (_JSON, _PROTOBUF):
+        raise Problem(f"Content-Type: use {_PROTOBUF} or {_JSON}.", code="unsupported_type", status=415)
+    # Under an ingest key, what the resource calls itself does not matter.
+    named = cache(lambda name: services.named(actor, services.own_name(actor) or name))
+    return Export(named, request.content_type == _JSON), bodies.read(request)
+
+
+def _parse(body: bytes, message: M, as_json: bool) -> M:
+    try:
+        if as_json:
+            return json_format.Parse(body, message, ignore_unknown_fields=True)
+        message.ParseFromString(body)
+    except (DecodeError, json_format.ParseError, UnicodeDecodeError):
+        raise bodies.malformed(f"The body is not a valid {type(message).__name__}.") from None
+    return message
+
+
+def _finish(export: Export) -> HttpResponse:
+    # Events come first and alone: new groups are committed by themselves, and a repeat stores no event twice.
+    if store.store(export.events) < len(export.events):
+        store.add_message_ids(export.events)
+    if counts := export.counts:
+        with transaction.atomic():
+            spans_counted.send(Export, rows=counts)
+    return HttpResponse(b"{}", content_type=_JSON) if export.as_json else HttpResponse(content_type=_PROTOBUF)

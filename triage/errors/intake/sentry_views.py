@@ -1,0 +1,105 @@
+"""The addresses that Sentry SDKs derive from a DSN."""
+
+import re
+import uuid
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import msgspec
+from django.db import connection
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_http_methods
+
+from triage.access.roles import public
+from triage.errors import services
+from triage.errors.intake import bodies, envelopes, sentry
+from triage.errors.intake.store import Incoming, store
+from triage.errors.models import Service
+from triage.errors.reports import Report
+from triage.problems import DATABASE_DOWN, Problem, respond
+
+_KEY_IN_HEADER = re.compile(r"sentry_key=([^,\s]*)")
+_KEY_IN_DSN = re.compile(r"://([^:@]*)")
+# Any page may report, since the key is the credential and no cookie is read.
+_PREFLIGHT = {
+    "Access-Control-Allow-Methods": "POST",
+    "Access-Control-Allow-Headers": "*",
+    "Access-Control-Max-Age": "86400",
+}
+_MOST_REMEMBERED = 2 * services.MOST_SERVICES
+# Storing checks the key again, so a key that has been rotated stores nothing.
+_services: dict[str, Service] = {}
+
+
+def _door(view: Callable[[HttpRequest, int], list[Report]]) -> Callable[..., Any]:
+    @public
+    @csrf_exempt
+    @require_http_methods(["POST", "OPTIONS"])
+    @wraps(view)
+    def door(request: HttpRequest, project: int) -> HttpResponse:
+        if request.method == "OPTIONS":
+            response = HttpResponse(status=204, headers=_PREFLIGHT)
+        else:
+            try:
+                found = view(request, project)
+                answer = msgspec.json.encode({"id": found[0].id} if found else {})
+                response = HttpResponse(answer, content_type="application/json")
+            except Exception as error:  # noqa: BLE001 - the request's boundary: refusals need these headers too
+                response = respond(request, error)
+        if "HTTP_ORIGIN" in request.META:
+            response["Access-Control-Allow-Origin"] = "*"
+            response["Access-Control-Expose-Headers"] = "Retry-After"
+        return response
+
+    return door
+
+
+@_door
+def envelope(request: HttpRequest, project: int) -> list[Report]:
+    keys = _keys(request)
+    if keys:  # before any work is spent on the body
+        _service(keys, project)
+    body = bodies.read(request)
+    with bodies.room_for(body):
+        header, payloads = envelopes.parse(body)
+        service = _service(keys | set(_KEY_IN_DSN.findall(header.dsn or "")[:1]), project)
+        only_id = header.event_id if len(payloads) == 1 else None
+        return _store(service, [sentry.read(payload, only_id) for payload in payloads])
+
+
+@_door
+def single_event(request: HttpRequest, project: int) -> list[Report]:
+    service = _service(_keys(request), project)
+    return _store(service, [sentry.read(bodies.read(request))])
+
+
+def _keys(request: HttpRequest) -> set[str]:
+    header = request.META.get("HTTP_X_SENTRY_AUTH") or request.META.get("HTTP_AUTHORIZATION", "")
+    in_query = request.GET.getlist("sentry_key") if request.META.get("QUERY_STRING") else ()
+    return {*_KEY_IN_HEADER.findall(header), *in_query}
+
+
+def _service(keys: set[str], project: int) -> Service:
+    key = next(iter(keys)) if len(keys) == 1 else ""
+    service = _services.get(key) or services.identify(key)
+    if not service or service.pk != project:
+        raise Problem("Send the one key of this service's DSN.", code="unauthenticated", status=401)
+    if len(_services) > _MOST_REMEMBERED:
+        _services.clear()
+    _services[key] = service
+    return service
+
+
+def _store(service: Service, found: list[Report]) -> list[Report]:
+    for report in found:
+        report.id = report.id or uuid.uuid4().hex
+    events = [Incoming(service, report) for report in found]
+    try:
+        store(events)
+    except DATABASE_DOWN:
+        # The connection was not checked first, and may date from before a restart. SDKs do not try again.
+        connection.close()
+        store(events)
+    return found

@@ -1,0 +1,181 @@
+"""Storing events. Once their fingerprints are known, one statement stores, de-duplicates and counts them."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from hashlib import blake2b
+from typing import NamedTuple
+
+import msgspec
+import psycopg
+from django.db import connection
+from django.utils import timezone
+
+from triage import sql
+from triage.diagnosis.fingerprint import root_of
+from triage.errors import grouping, reports
+from triage.errors.models import Fingerprint, Service
+from triage.errors.reports import Report
+from triage.problems import Problem
+
+_MOST_REMEMBERED = 50_000
+_EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
+# Only the id is remembered. The statement reads the group and checks the key, so merges and rotations hold.
+_fingerprint_ids: dict[str, int] = {}
+
+_STORE = """
+WITH sent AS (
+    SELECT * FROM json_to_recordset(%(rows)s::json) AS sent (
+        service bigint, fingerprint bigint, at timestamptz, digest bigint, id text, reference text,
+        message_id text, correlation_id text, trace_id text, release text, failed_compensation boolean,
+        start int, size int
+    )
+), checked AS (
+    SELECT NOT EXISTS (
+        SELECT FROM sent WHERE fingerprint IS DISTINCT FROM (SELECT id FROM errors_fingerprint WHERE id = fingerprint)
+    ) AS fingerprints,
+    coalesce((SELECT key FROM errors_service WHERE id = %(service)s) = %(key)s, false) AS key
+), stored AS (
+    INSERT INTO errors_event (
+        service_id, fingerprint_id, occurred_at, received_at, digest, sender_id, reference, message_id,
+        correlation_id, trace_id, release, failed_compensation, packed
+    )
+    SELECT service, fingerprint, at, now(), digest, id, reference, message_id, correlation_id, trace_id,
+           release, failed_compensation, substring(%(packed)b::bytea FROM start FOR size)
+    FROM sent WHERE (SELECT fingerprints AND key FROM checked)
+    ON CONFLICT DO NOTHING
+    RETURNING service_id, occurred_at, release,
+              (SELECT group_id FROM errors_fingerprint f WHERE f.id = fingerprint_id) AS group_id
+), tallied AS (
+    INSERT INTO errors_tally (group_id, release, events, first_seen, last_seen)
+    SELECT group_id, release, count(*), min(occurred_at), max(occurred_at)
+    FROM stored WHERE group_id IS NOT NULL GROUP BY 1, 2
+), rolled_up AS (
+    INSERT INTO errors_rollup (group_id, service_id, minute, count)
+    SELECT group_id, service_id, date_trunc('minute', occurred_at), count(*)
+    FROM stored WHERE group_id IS NOT NULL GROUP BY 1, 2, 3
+), first_sights AS (
+    INSERT INTO errors_change (service_id, version, at, kind, inferred)
+    SELECT service_id, release, min(occurred_at), 'deploy', true
+    FROM stored s WHERE release <> '' GROUP BY 1, 2
+    HAVING (SELECT true FROM errors_change c
+            WHERE c.version = s.release AND c.service_id = s.service_id AND c.kind = 'deploy' LIMIT 1) IS NULL
+    ON CONFLICT DO NOTHING
+)
+SELECT fingerprints, key, (SELECT count(*) FROM stored) FROM checked
+"""
+
+
+class Incoming(NamedTuple):
+    service: Service
+    report: Report
+    digest: int = 0  # reports of one service with one id and one digest are stored once
+
+
+def digest_of(data: bytes) -> int:
+    return int.from_bytes(blake2b(data, digest_size=8).digest(), signed=True)
+
+
+def store(events: Sequence[Incoming]) -> int:
+    """Store all or none, and say how many were new. Outside a transaction, they are committed on return."""
+    if not events:
+        return 0
+    try:
+        return _store(events)
+    except Fingerprint.DoesNotExist:  # a backup was restored under this process
+        _fingerprint_ids.clear()
+        return _store(events)
+
+
+def _store(events: Sequence[Incoming]) -> int:
+    now = timezone.now()
+    times = [believable(event.report.occurred_at, now) for event in events]
+    rows, packed = [], bytearray()
+    for event, at, fingerprint_id in zip(events, times, _fingerprints(events, times), strict=True):
+        start = len(packed) + 1
+        packed += reports.pack(event.report, fingerprint_id)
+        rows.append(_row(event, at, fingerprint_id) | {"start": start, "size": len(packed) + 1 - start})
+    service = events[0].service
+    values = {
+        "rows": msgspec.json.encode(rows).decode(),
+        "packed": packed,
+        "service": service.pk,
+        "key": service.key,
+    }
+    fingerprints_exist, key_stands, stored = _run_prepared(_STORE, values)
+    if not key_stands:
+        raise Problem("This key has been replaced.", code="unauthenticated", status=401)
+    if not fingerprints_exist:
+        raise Fingerprint.DoesNotExist
+    return int(stored)
+
+
+def _run_prepared(query: str, values: dict[str, object]) -> tuple[int, ...]:
+    """Planning this statement takes longer than running it, so each connection plans it once."""
+    connection.ensure_connection()
+    driver = connection.connection
+    driver.prepare_threshold = 5  # Django's None forbids it. Its own cursors never prepare.
+    with connection.wrap_database_errors, psycopg.Cursor(driver) as cursor:
+        row: tuple[int, ...] = cursor.execute(query, values, prepare=True).fetchall()[0]
+    return row
+
+
+def believable(at: datetime | None, now: datetime) -> datetime:
+    """A sender's wrong clock must not put failures in the future, where no chart shows them."""
+    return at if at and _EARLIEST < at < now else now
+
+
+def _row(event: Incoming, at: datetime, fingerprint_id: int | None) -> dict[str, object]:
+    report = event.report
+    row = {
+        "service": event.service.pk,
+        "fingerprint": fingerprint_id,
+        "at": at.astimezone(UTC),
+        "digest": event.digest,
+        "release": _column(report.release),
+        "failed_compensation": report.compensation and report.error is not None,
+    }
+    for name in ("id", "reference", "message_id", "correlation_id", "trace_id"):
+        if value := getattr(report, name):
+            row[name] = _column(value)
+    return row
+
+
+def _fingerprints(events: Sequence[Incoming], times: Sequence[datetime]) -> list[int | None]:
+    values = [event.report.error and root_of(event.report.error).fingerprint for event in events]
+    ids = [_fingerprint_ids.get(value) if value else None for value in values]
+    missing = [index for index, value in enumerate(values) if value and ids[index] is None]
+    if len(_fingerprint_ids) > _MOST_REMEMBERED:
+        _fingerprint_ids.clear()
+    by_service: dict[str, list[int]] = {}
+    for index in missing:
+        by_service.setdefault(events[index].service.name, []).append(index)
+    for name, indexes in by_service.items():
+        errors = [error for index in indexes if (error := events[index].report.error)]
+        places = grouping.place(errors, [times[index] for index in indexes], f"service {name}")
+        for index, place in zip(indexes, places, strict=True):
+            ids[index] = place.fingerprint_id
+    if missing:  # read back, so that what went to an overflow group is asked about again
+        known = grouping.known({value for index in missing if (value := values[index])})
+        _fingerprint_ids.update({value: id_ for value, (id_, _) in known.items()})
+    return ids
+
+
+def add_message_ids(events: Sequence[Incoming]) -> None:
+    """Of an exception that came twice, the copy that was dropped may be the one that names its message."""
+    rows = [
+        {"service": service.pk, "id": report.id, "digest": digest, "message_id": _column(report.message_id)}
+        for service, report, digest in events
+        if report.id and report.message_id
+    ]
+    sql.run(
+        """
+        UPDATE errors_event e SET message_id = s.message_id, id = DEFAULT  -- so that it is matched again
+        FROM json_to_recordset(%s::json) AS s (service bigint, id text, digest bigint, message_id text)
+        WHERE (e.sender_id, e.service_id, e.digest) = (s.id, s.service, s.digest) AND e.message_id IS NULL
+        """,
+        [msgspec.json.encode(rows).decode()],
+    )
+
+
+def _column(text: str) -> str:
+    return sql.storable(text, reports.ID_CHARACTERS)

@@ -1,0 +1,91 @@
+"""Pages of groups and of events, by key, so that each costs the same however many there are."""
+
+from datetime import datetime
+from typing import Annotated
+
+from django.db.models import Q, QuerySet
+from msgspec import Meta
+
+from triage import sql
+from triage.errors import checks, groups
+from triage.errors.models import Event, Group, Service, Tally
+from triage.paging import Page, RowId, decode_cursor, encode_cursor, newest_first
+
+SORTS = {"last_seen": "Last seen", "depth": "Depth", "events": "Events", "id": "Newest"}
+_TIME_CURSOR, _NUMBER_CURSOR = tuple[Annotated[datetime, Meta(tz=True)], RowId], tuple[int, RowId]
+STATES = ("active", *Group.State.values, "any")
+
+
+def groups_page(
+    limit: int,
+    cursor: str | None = None,
+    *,
+    error_class: str = "",
+    state: str = "",
+    owner: str = "",
+    q: str = "",
+    sort: str = "id",
+) -> Page[Group]:
+    if sort not in SORTS:
+        raise checks.invalid("sort", f"choose one of {', '.join(SORTS)}.")
+    found = Group.objects.standing().filter(_in_state(state or "any"))
+    if error_class:
+        found = found.filter(error_class=checks.error_class(error_class))
+    if owner:
+        found = found.filter(owner=owner)
+    if q := q.strip():
+        found = found.filter(Q(title__icontains=q) | Q(code=q) | Q(reporter=q) | Q(dependency=q))
+    if cursor:
+        value, last = decode_cursor(cursor, _TIME_CURSOR if sort == "last_seen" else _NUMBER_CURSOR)
+        found = found.filter(Q(**{f"{sort}__lt": value}) | Q(pk__lt=last), **{f"{sort}__lte": value})
+    rows = list(found.counted().order_by(f"-{sort}", "-pk")[: limit + 1])
+    if len(rows) <= limit:
+        return Page(rows, None)
+    return Page(rows[:limit], encode_cursor((getattr(rows[limit - 1], sort), rows[limit - 1].pk)))
+
+
+def _in_state(state: str) -> Q:
+    if state not in STATES:
+        raise checks.invalid("state", f"choose one of {', '.join(STATES)}.")
+    if state == "active":  # it has entries waiting, or events that nobody has resolved
+        happening = Q(events__gt=0) | Q(pk__in=Tally.objects.values("group"))
+        return Q(depth__gt=0) | (happening & ~Q(state=Group.State.RESOLVED))
+    return Q() if state == "any" else Q(state=state)
+
+
+def events() -> QuerySet[Event]:
+    return Event.objects.select_related("service", "fingerprint__group").defer("fingerprint__sample")
+
+
+def events_page(
+    limit: int, cursor: str | None = None, *, group: int | None = None, service: str = ""
+) -> Page[Event]:
+    service_id = (
+        Service.objects.filter(name=service).values_list("pk", flat=True).first() if service else None
+    )
+    if service and service_id is None:
+        return Page([], None)
+    found = events()
+    if group is not None or service_id is not None:
+        before = decode_cursor(cursor, RowId) if cursor else 2**63 - 1
+        found = found.filter(pk__in=_newest_ids(group, service_id, before, limit + 1))
+    return newest_first(found, limit, cursor)
+
+
+def _newest_ids(group: int | None, service: int | None, before: int, limit: int) -> list[int]:
+    """Comparing a row keeps the planner on the right index: by id alone it may walk every event."""
+    values = {"group": group and groups.find(group).pk, "service": service, "before": before, "limit": limit}
+    query = """
+        SELECT id FROM errors_event WHERE service_id >= %(service)s AND (service_id, id) < (%(service)s, %(before)s)
+        ORDER BY service_id DESC, id DESC LIMIT %(limit)s
+    """
+    if group is not None:
+        query = """
+            SELECT e.id FROM errors_fingerprint f, LATERAL (
+                SELECT id FROM errors_event
+                WHERE fingerprint_id >= f.id AND (fingerprint_id, id) < (f.id, %(before)s)
+                  AND service_id = coalesce(%(service)s, service_id)
+                ORDER BY fingerprint_id DESC, id DESC LIMIT %(limit)s
+            ) e WHERE f.group_id = %(group)s ORDER BY e.id DESC LIMIT %(limit)s
+        """
+    return [id_ for (id_,) in sql.rows(query, values)]

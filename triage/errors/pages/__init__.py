@@ -1,0 +1,1 @@
+"""The pages of groups, events, services and rules."""

@@ -1,0 +1,89 @@
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from runbooks.models import Runbook
+from triage.access.roles import Actor, Role, actor_of, requires
+from triage.diagnosis.advice import ADVICE
+from triage.diagnosis.types import ErrorClass
+from triage.errors import rules
+from triage.errors.models import ClassRule, ErrorCode, Group, MaskRule
+from triage.errors.pages.forms import number, submitted
+from triage.problems import Problem
+
+_RULE_FIELDS = ("name", "class", "type", "message", "code")
+
+
+def _fields(form: QueryDict, *names: str) -> Any:
+    return [form.get(name, "") for name in names]
+
+
+def _preview(actor: Actor, form: QueryDict) -> list[Group]:
+    name, *rest = _fields(form, *_RULE_FIELDS)
+    return rules.would_match(actor, rules.checked_rule(name or "preview", *rest))
+
+
+def _save_rule(actor: Actor, form: QueryDict) -> ClassRule:
+    name, error_class, kind, message, code = _fields(form, *_RULE_FIELDS)
+    return rules.save_class_rule(actor, name, error_class, kind, message, code, number(form, "priority"))
+
+
+@requires(Role.VIEWER)
+def class_rules(request: HttpRequest) -> HttpResponse:
+    saved = matched = None
+    if "preview" in request.POST:
+        matched, problem = submitted(request, _preview)
+    else:
+        saved, problem = submitted(request, _save_rule)
+    context = {"matched": matched, "previewed": rules.PREVIEWED_GROUPS, "advice": ADVICE}
+    return _saved(request, saved) or _page(request, "classes", ClassRule, problem, context)
+
+
+@requires(Role.ADMIN)
+def masks(request: HttpRequest) -> HttpResponse:
+    saved, problem = submitted(
+        request, lambda actor, form: rules.save_mask(actor, form.get("field", ""), "exempt" in form)
+    )
+    return _saved(request, saved) or _page(request, "masks", MaskRule, problem, {})
+
+
+@requires(Role.VIEWER)
+def codes(request: HttpRequest) -> HttpResponse:
+    saved, problem = submitted(
+        request,
+        lambda actor, form: rules.save_code(actor, *_fields(form, "code", "class", "message", "runbook")),
+    )
+    runbooks = Runbook.objects.order_by("title").values_list("slug", "title")
+    return _saved(request, saved) or _page(request, "codes", ErrorCode, problem, {"runbooks": runbooks})
+
+
+def _saved(request: HttpRequest, rule: object) -> HttpResponse | None:
+    if rule is None:
+        return None
+    messages.success(request, f"Saved “{rule}”. Existing groups follow it too.")
+    return redirect(request.path)
+
+
+def _page(
+    request: HttpRequest, name: str, model: Any, problem: Problem | None, more: dict[str, Any]
+) -> HttpResponse:
+    rows = list(model.objects.all())
+    edited = next((row for row in rows if str(row.pk) == request.GET.get("edit")), None)
+    typed = request.POST or (edited and {**vars(edited), "class": getattr(edited, "error_class", "")})
+    context = {"rows": rows, "problem": problem, "typed": typed, "classes": list(ErrorClass), **more}
+    return render(request, f"errors/{name}.html", context, status=problem.status if problem else 200)
+
+
+def deleting(model: type[ClassRule | MaskRule | ErrorCode], role: Role, back: str) -> Any:
+    @requires(role)
+    @require_POST
+    def delete(request: HttpRequest, rule_id: int) -> HttpResponse:
+        rule: Any = get_object_or_404(model, pk=rule_id)
+        rules.delete(actor_of(request), rule)
+        messages.success(request, f"Deleted “{rule}”.")
+        return redirect(back)
+
+    return delete

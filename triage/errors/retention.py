@@ -1,0 +1,43 @@
+"""Removing old events and thinning old roll-ups, in small batches. Groups and their counts remain."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models.functions import TruncHour
+from django.utils import timezone
+
+from triage import sql
+from triage.errors import tallies
+from triage.errors.models import Rollup
+
+BATCH = 2_000
+MINUTES_KEPT = timedelta(days=3)
+HOURS_KEPT = timedelta(days=90)
+
+# Ids rise with time, so only each service's oldest events need a look.
+_EXPIRED_EVENTS = """
+    DELETE FROM errors_event WHERE id = ANY(ARRAY(
+        SELECT e.id FROM errors_service s, LATERAL (
+            SELECT id, received_at FROM errors_event WHERE service_id BETWEEN s.id AND s.id
+            ORDER BY service_id, id LIMIT %(batch)s
+        ) e
+        WHERE e.received_at < %(now)s - make_interval(days => s.retention_days) AND (
+            SELECT received_at FROM errors_event WHERE service_id BETWEEN s.id AND s.id ORDER BY service_id, id LIMIT 1
+        ) < %(now)s - make_interval(days => s.retention_days)
+        LIMIT %(batch)s
+    ))
+"""
+
+
+def remove_expired() -> bool:
+    """Do one batch of each kind, and say whether there is more."""
+    now = timezone.now()
+    events = sql.run(_EXPIRED_EVENTS, {"batch": BATCH, "now": now})
+    with transaction.atomic():
+        tallies.lock()
+        expired = Rollup.objects.filter(minute__lt=now - HOURS_KEPT).values("pk")[:BATCH]
+        removed, _ = Rollup.objects.filter(pk__in=expired).delete()
+        # Moved to the start of their hour, they are added together by the next fold.
+        old = Rollup.objects.filter(minute__lt=now - MINUTES_KEPT, minute__minute__gt=0).values("pk")[:BATCH]
+        thinned = Rollup.objects.filter(pk__in=old).update(minute=TruncHour("minute"), fresh=True)
+    return BATCH in (events, removed, thinned)

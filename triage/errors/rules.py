@@ -1,0 +1,130 @@
+"""Changing a team's class rules, masks and catalogue of codes. Saving is by name, so it is safe to repeat."""
+
+import re
+from typing import Any, TypeVar
+
+import re2
+from django.db import transaction
+from django.db.models import Model
+
+from runbooks.models import Runbook
+from triage.access import audit
+from triage.access.roles import Actor, Role
+from triage.diagnosis.classes import MAX_PATTERN, check_pattern, matches
+from triage.diagnosis.fingerprint import root_of
+from triage.diagnosis.normalise import template_of
+from triage.diagnosis.types import ErrorClass, UserRule
+from triage.errors import checks, grouping, policy, review
+from triage.errors.models import ClassRule, ErrorCode, Group, MaskRule
+from triage.errors.signals import masks_changed
+from triage.problems import Problem
+
+M = TypeVar("M", bound=Model)
+PREVIEWED_GROUPS = 2_000
+MOST_OF_A_KIND = 2_000  # each process reads them all, often
+_PLACEHOLDER = re.compile(r"<\w+>|\[masked\]|\s+|…")
+
+
+def checked_rule(name: str, error_class: str, type: str = "", message: str = "", code: str = "") -> UserRule:
+    patterns = {"type": type, "message": message, "code": code}
+    if not any(patterns.values()):
+        raise checks.invalid("type", "give a pattern for the type, the message or the code.")
+    for field, pattern in patterns.items():
+        try:
+            check_pattern(checks.text(field, pattern, MAX_PATTERN))
+        except ValueError as error:
+            raise checks.invalid(field, str(error)) from None
+    return UserRule(checks.name("name", name), checks.error_class(error_class), type, message, code)
+
+
+def would_match(actor: Actor, rule: UserRule) -> list[Group]:
+    """The groups, of those seen most recently, whose first error the rule matches."""
+    actor.require(Role.OPERATOR)
+    groups = list(Group.objects.standing().order_by("-last_seen", "-id")[:PREVIEWED_GROUPS])
+    samples = grouping.samples_of(groups)
+    return [group for group in groups if group.pk in samples and matches(rule, samples[group.pk])]
+
+
+def suggested_rule(group: Group, error_class: ErrorClass) -> UserRule | None:
+    """A rule for errors with this group's root cause and words, wherever they are raised."""
+    sample = grouping.samples_of([group]).get(group.pk)
+    if sample is None:
+        return None
+    root = root_of(sample)
+    words = [word for word in _PLACEHOLDER.split(template_of(root.message)) if word][:20]
+    kind = policy.exactly(root.type) if root.type else ""
+    message = "(?s)" + ".*".join(map(re2.escape, words)) if words else ""
+    code = policy.exactly(sample.code) if sample.code else ""
+    rule = UserRule(f"{group.title[:80].strip()} (group {group.pk})", error_class, kind, message, code)
+    return rule if matches(rule, sample) else None
+
+
+@transaction.atomic
+def save_class_rule(
+    actor: Actor,
+    name: str,
+    error_class: str,
+    type: str = "",
+    message: str = "",
+    code: str = "",
+    priority: int = 0,
+) -> ClassRule:
+    actor.require(Role.OPERATOR)
+    rule = checked_rule(name, error_class, type, message, code)
+    if abs(priority) > 1_000:
+        raise checks.invalid("priority", "from -1,000 to 1,000.")
+    values = {
+        "error_class": error_class,
+        "type": type,
+        "message": message,
+        "code": code,
+        "priority": priority,
+    }
+    return _save(actor, ClassRule, {"name": rule.name}, values)
+
+
+@transaction.atomic
+def save_mask(actor: Actor, field: str, exempt: bool = False) -> MaskRule:
+    actor.require(Role.ADMIN)
+    if not any(character.isalnum() for character in field):
+        raise checks.invalid("field", "give a name such as `iban`, or a path such as `customer.name`.")
+    return _save(actor, MaskRule, {"field": checks.name("field", field)}, {"exempt": exempt})
+
+
+@transaction.atomic
+def save_code(actor: Actor, code: str, error_class: str, message: str = "", runbook: str = "") -> ErrorCode:
+    actor.require(Role.OPERATOR)
+    if checks.text("runbook", runbook) and not Runbook.objects.filter(slug=runbook).exists():
+        raise checks.invalid("runbook", "no runbook has this slug.")
+    values = {
+        "error_class": checks.error_class(error_class),
+        "message": checks.text("message", message, 2_000),
+        "runbook": runbook,
+    }
+    return _save(actor, ErrorCode, {"code": checks.name("code", code)}, values)
+
+
+@transaction.atomic
+def delete(actor: Actor, rule: ClassRule | MaskRule | ErrorCode) -> None:
+    actor.require(Role.ADMIN if isinstance(rule, MaskRule) else Role.OPERATOR)
+    rule.delete()
+    _changed(actor, "delete", rule)
+
+
+def _save(actor: Actor, model: type[M], key: dict[str, Any], values: dict[str, Any]) -> M:
+    rows = model._default_manager
+    if unchanged := rows.filter(**key, **values).first():
+        return unchanged
+    saved, created = rows.update_or_create(values, {**values, "created_by": actor.name}, **key)
+    if created and rows.count() > MOST_OF_A_KIND:
+        raise Problem(f"There can be at most {MOST_OF_A_KIND:,} {model._meta.verbose_name_plural}.")
+    _changed(actor, "save", saved, **values)
+    return saved
+
+
+def _changed(actor: Actor, verb: str, rule: Model, **values: Any) -> None:
+    kind = rule._meta.verbose_name
+    audit.record(actor, f"{verb} {kind}", f"{kind} {rule}", **values)
+    review.begin()
+    if isinstance(rule, MaskRule):
+        masks_changed.send(MaskRule)

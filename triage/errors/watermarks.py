@@ -1,0 +1,49 @@
+"""Reading each new row of a table once, although ids are not committed in their order."""
+
+import time
+from dataclasses import dataclass
+
+from django.db.models import Model
+
+from triage import sql
+from triage.errors.models import Watermark
+
+WAIT_SECONDS = 5.0
+# A transaction that has drawn an id holds a lock on the sequence until it ends.
+_WRITERS = """
+    SELECT virtualtransaction FROM pg_locks
+    WHERE relation = pg_get_serial_sequence(%s, 'id')::regclass AND mode = 'RowExclusiveLock'
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) AND pid <> pg_backend_pid()
+"""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Ids from `first` to `last`, among which no row can still appear."""
+
+    name: str
+    first: int
+    last: int
+    more: bool
+
+    def finish(self) -> None:
+        Watermark.objects.update_or_create(name=self.name, defaults={"position": self.last})
+
+
+def next_stretch(reader: str, model: type[Model], most: int) -> Stretch | None:
+    table = model._meta.db_table
+    name = f"{reader}: {table}"
+    position = Watermark.objects.filter(name=name).values_list("position", flat=True).first() or 0
+    query = f"SELECT max(id), count(*) FROM (SELECT id FROM {table} WHERE id > %s ORDER BY id LIMIT %s) ids"
+    last, count = sql.rows(query, [position, most])[0]
+    return Stretch(name, position + 1, last, count == most) if count and _outwait_writers(table) else None
+
+
+def _outwait_writers(table: str) -> bool:
+    """Only those that are writing now may hold lower ids; later ones draw higher."""
+    deadline = time.monotonic() + WAIT_SECONDS
+    writers = set(sql.rows(_WRITERS, [table]))
+    while writers and time.monotonic() < deadline:
+        time.sleep(0.02)
+        writers &= set(sql.rows(_WRITERS, [table]))
+    return not writers
