@@ -143,7 +143,7 @@ def _restore(new: str, document: Document, veil: Veil) -> str:
     if fault := jsontext.fault(new.removeprefix("\ufeff")):
         raise EditError(f"The body was JSON, and the new one is not: {fault}.")
     before, text, after = _margins(new)
-    return before + restoring.in_json(text, _margins(old)[1], "", veil) + after
+    return before + restoring.in_json(text, _margins(old)[1], _margins(seen)[1]) + after
 
 
 def _with_line_ends(new: str, old: str) -> str:
@@ -154,4 +154,6 @@ def _with_line_ends(new: str, old: str) -> str:
     for line, end in reversed(list(zip(_NEWLINE.split(old), ends, strict=False))):
         had.setdefault(line, []).append(end)
     *lines, last = _NEWLINE.split(new)
+    if len(lines) == len(ends):
+        return "".join(map(str.__add__, lines, ends)) + last
     return "".join(line + (had[line].pop() if had.get(line) else usual) for line in lines) + last

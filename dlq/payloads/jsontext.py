@@ -60,11 +60,11 @@ def quote(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
-def scan(text: str, masking: Masking, path: str = "") -> Iterator[Piece]:
+def scan(text: str, masking: Masking) -> Iterator[Piece]:
     """Takes any text, so that what is cut short or malformed is masked too."""
     tokens = _TOKEN.finditer(text)
     outer: list[tuple[str, bool]] = []
-    parent, name, labelled = path, "", False
+    path, parent, name, labelled = "", "", "", False
     for token in tokens:
         raw, kind = token[0], token.lastgroup
         if kind == "gap":

@@ -13,31 +13,30 @@ from triage.diagnosis.masking import MASK
 _LABEL = re.compile(r"\W*(\w*)")
 
 
-def in_json(new: str, old: str, path: str, veil: Veil) -> str:
+def in_json(new: str, old: str, seen: str, path: str = "") -> str:
+    """`seen` is `old` as the person saw it, masked."""
     if MASK not in new:
         return new
-    if new == jsontext.MASKED:
+    if new in (seen, jsontext.MASKED):
         return old
-    if new[0] != old[0] or veil.hides(path):
+    if seen == jsontext.MASKED or not new[0] == old[0] == seen[0]:
         raise _unclear(path)
     if new[0] == '"':
         real = jsontext.unquote(old)
-        restored = in_text(jsontext.unquote(new), real, veil.value(path, real), path)
-        return old if restored == real else jsontext.quote(restored)
-    edited, originals = list(members(new)), list(members(old))
-    match = _match_fields if new[0] == "{" else _match_items
-    pairs = match(new, edited, old, originals, path, veil)
+        return jsontext.quote(in_text(jsontext.unquote(new), real, jsontext.unquote(seen), path))
+    edited, originals, shown = (list(members(text)) for text in (new, old, seen))
+    pairs = _pair(new, edited, seen, shown, [old[each.start : each.end] for each in originals])
     changes = []
     for position, member in enumerate(edited):
         if MASK not in new[member.start : member.end]:
             continue
+        inner = child(path, member.name)
         if position not in pairs:
-            raise _unclear(child(path, member.name))
-        original = originals[pairs[position]]
-        inner = child(path, veil.name(original.name)) if new[0] == "{" else path
+            raise _unclear(inner)
+        original, look = originals[pairs[position]], shown[pairs[position]]
         if MASK in member.name:
             changes.append((member.start, member.name_end, old[original.start : original.name_end]))
-        value = in_json(_value(new, member), _value(old, original), inner, veil)
+        value = in_json(_value(new, member), _value(old, original), _value(seen, look), inner)
         changes.append((member.value_start, member.end, value))
     return splice(new, changes)
 
@@ -46,38 +45,26 @@ def _value(text: str, member: Member) -> str:
     return text[member.value_start : member.end]
 
 
-def _match_fields(
-    new: str, edited: list[Member], old: str, originals: list[Member], path: str, veil: Veil
-) -> dict[int, int]:
-    names, looks = [m.name for m in edited], [veil.name(m.name) for m in originals]
-    pairs = _match(names, looks, [old[m.start : m.end] for m in originals])
-    if any(MASK in name and names.count(name) > 1 for name in set(names)):
-        # Fields whose names are masked can be told apart only by their values.
-        return _match_items(new, edited, old, originals, path, veil) | {
-            mine: theirs for mine, theirs in pairs.items() if MASK not in names[mine]
-        }
-    return pairs
-
-
-def _match_items(
-    new: str, edited: list[Member], old: str, originals: list[Member], path: str, veil: Veil
-) -> dict[int, int]:
+def _pair(new: str, edited: list[Member], seen: str, shown: list[Member], reals: list[str]) -> dict[int, int]:
     """Items are known by how they look, as they may have moved. One changed item is known by being left."""
-    reals = [old[m.start : m.end] for m in originals]
-    looks = [_look(real, path, veil) for real in reals]
-    mine = [_look(new[m.start : m.end], path, Veil(None)) for m in edited]
+    mine, looks = [_look(new, each) for each in edited], [_look(seen, each) for each in shown]
     pairs = _match(mine, looks, reals)
     taken = set(pairs.values())
-    for opener in '{["':
+    for opener in '{["*':
         changed = [i for i, look in enumerate(mine) if i not in pairs and look[0] == opener]
         left = [i for i, look in enumerate(looks) if i not in taken and look[0] == opener]
-        if len(changed) == len(left) == 1 and MASK in looks[left[0]]:
+        alone = len(changed) == len(left) == 1 and MASK in looks[left[0]]
+        if alone and (new[0] == "[" or edited[changed[0]].name == shown[left[0]].name):
             pairs[changed[0]] = left[0]
     return pairs
 
 
-def _look(text: str, path: str, veil: Veil) -> str:
-    return "".join(jsontext.indent(jsontext.scan(text, veil, path)))
+def _look(text: str, member: Member) -> str:
+    """A field is known by its name, unless that is masked."""
+    if text[0] == "{" and MASK not in member.name:
+        return f".{member.name}"
+    layout = "".join(jsontext.indent(jsontext.scan(_value(text, member), Veil(None))))
+    return f"*{member.name} {layout}" if text[0] == "{" else layout
 
 
 def _match(edited: Sequence[str], looks: Sequence[str], reals: Sequence[str]) -> dict[int, int]:
@@ -147,7 +134,7 @@ def _between(text: str, kept: list[str]) -> list[str] | None:
 
 
 def _unclear(path: str) -> EditError:
-    place = f" at “{path[-80:]}”" if path and "@" not in path else ""
+    place = f" at “{path[-80:]}”" if path else ""
     return EditError(
         f"It is not clear which real value the {MASK}{place} stands for. Leave it where it was and change "
         "one item at a time, write the value out, or set the field by its path."

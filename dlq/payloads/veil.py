@@ -12,6 +12,7 @@ from triage.diagnosis.masking import MASK, Masker
 
 # How many documents may be wrapped as strings in one another before the rest is masked unread.
 _DEEPEST = 4
+_SHORT_BYTES = 16  # a binary number or UUID; longer bytes could spell out anything
 _BASE64_JSON = ("eyJ", "W3si", "W1s", "ewo")
 _BASE64_GZIP = "H4sI"
 _SECRET_TASK = re.compile(r"passw|token|secret|credential|log_?in|sign_?in|authenticat|api_?key|(?:^|_)otp")
@@ -58,7 +59,10 @@ class Veil:
     def header(self, header: Header) -> str:
         if self.hides(header.name) or (self.hide_arguments and header.name == "argsrepr"):
             return MASK
-        return self.value(header.name, conventions.show(header)[0])
+        text, kind = conventions.show(header)
+        if self.masker and kind == "bytes" and len(header.value or b"") > _SHORT_BYTES:
+            return MASK
+        return self.value(header.name, text)
 
     def scan(self, text: str, syntax: str) -> Iterator[Piece]:
         match syntax:

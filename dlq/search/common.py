@@ -38,7 +38,8 @@ LATERAL (
      ORDER BY failed_at DESC, id DESC LIMIT part.count)
 ) picked
 WHERE picked.source_id = ANY(%s::bigint[]) AND NOT EXISTS (
-    SELECT FROM dlq_revision WHERE entry_id = picked.id AND (kind = 'erased' OR octet_length(body) > %s) OFFSET 0
+    SELECT FROM dlq_revision WHERE entry_id = picked.id
+    AND (kind = 'erased' OR octet_length(body) > %s) OFFSET 0
 )
 """
 

@@ -8,7 +8,6 @@ from typing import Any, Self
 import msgspec
 
 from dlq.conventions import show
-from dlq.conventions.values import printable
 from dlq.message import Header, Message, Reading
 from dlq.payloads import cut
 from dlq.payloads.decoding import Document, decode
@@ -63,7 +62,7 @@ class Contents:
             if not (hide and header.name == "argsrepr"):
                 self._headers[header] |= bit
         if message.key is not None:
-            self._labelled["@key", printable(message.key)[0]] |= bit
+            self._keep(bit, "@key", self._veil.header(Header("key", message.key)), False)
         for name, value in message.properties.items():
             if isinstance(value, str) and not name.startswith("_"):
                 self._labelled[f"@property.{name}", value] |= bit

@@ -11,7 +11,7 @@ from triage import sql
 BLOCK = 1024
 WHOLE_BLOCK = 2**BLOCK - 1
 # Up to here PostgreSQL does best to fetch each entry and sort; beyond, to walk the list's own order.
-_FEW = 3000
+FEW = 3000
 
 IdSet = dict[int, int]
 
@@ -55,7 +55,7 @@ def condition(column: str, ids: IdSet) -> Q:
     if not ids:
         return Q(**{f"{column}__in": []})
     count, first, last = size(ids), min(ids), max(ids)
-    if count <= _FEW or count * 8 < (last - first) * BLOCK // 8:
+    if count <= FEW or count * 8 < (last - first) * BLOCK // 8:
         listed = sql.id_array(block * BLOCK + offset for block in ids for offset in offsets(ids[block]))
         template = "%(expressions)s::bigint[])"
         return Q(

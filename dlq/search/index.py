@@ -25,7 +25,8 @@ _decode = msgspec.msgpack.Decoder(dict[int, int | list[int] | bytes]).decode
 
 _DUE = """
 (SELECT block FROM search_stale WHERE at <= statement_timestamp() GROUP BY block
- HAVING bit_count(bit_or(entries)) >= %(count)s OR min(at) <= statement_timestamp() - make_interval(secs => %(age)s)
+ HAVING bit_count(bit_or(entries)) >= %(count)s
+     OR min(at) <= statement_timestamp() - make_interval(secs => %(age)s)
  ORDER BY min(id))
 UNION ALL (SELECT number FROM search_block WHERE signature <> %(signature)s ORDER BY number DESC)
 """

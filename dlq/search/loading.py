@@ -1,7 +1,7 @@
 """Reading entries for search, under the masks and settings of this moment."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from dlq import codec
@@ -12,6 +12,7 @@ from triage import sql
 from triage.diagnosis.masking import Masker
 from triage.errors import policy
 from triage.errors.models import MaskRule
+from triage.problems import Problem
 
 # Raise it when tokens, decoding or the built-in masks change: every block is then built again.
 VERSION = 1
@@ -22,11 +23,12 @@ SELECT entry_id, coalesce(max(octet_length(body)), 0) FROM dlq_revision
 WHERE entry_id = ANY(%s::bigint[]) GROUP BY 1 ORDER BY 1
 """
 _ENTRIES = """
-SELECT e.id, e.source_id, coalesce(r.body, holder.body), r.key, r.packed, r.fingerprint_id,
+SELECT e.id, e.source_id,
+       coalesce(r.body, (SELECT body FROM dlq_revision WHERE (entry_id, number) = (e.id, r.body_of))),
+       r.key, r.packed, r.fingerprint_id,
        CASE WHEN f.number <> r.number THEN f.packed END, f.fingerprint_id, f.error_type, f.error_message
 FROM dlq_entry e
 JOIN dlq_revision r ON (r.entry_id, r.number) = (e.id, e.revision)
-LEFT JOIN LATERAL (SELECT body FROM dlq_revision WHERE (entry_id, number) = (e.id, r.body_of) LIMIT 1) holder ON true
 LEFT JOIN LATERAL (SELECT * FROM dlq_revision WHERE (entry_id, number) = (e.id, e.failure) LIMIT 1) f ON true
 WHERE e.id = ANY(%(ids)s::bigint[]) AND r.entry_id = ANY(%(ids)s::bigint[])
 """
@@ -43,24 +45,38 @@ class Lens:
     @classmethod
     def current(cls) -> "Lens":
         rules = sorted(MaskRule.objects.values_list("field", "exempt"))
-        sources = Source.objects.only("credentials").order_by("pk")
-        options = {source.pk: source.options for source in sources if source.options.get(URL_OPTION.name)}
+        sources = Source.objects.only("name", "credentials").order_by("pk")
+        options = {source.pk: source.options for source in sources if _options(source).get(URL_OPTION.name)}
         registries = [(pk, each[URL_OPTION.name].rpartition("@")[2]) for pk, each in options.items()]
         return cls(policy.read_masker(), options, zlib.crc32(repr((VERSION, rules, registries)).encode()))
 
 
 def load(bits: Mapping[int, int], lens: Lens, limit: int = SEARCHED_CHARACTERS) -> Iterator[Contents]:
     """The contents of these entries, each under its bit, in as many parts as keep memory flat."""
+    for batch in batches(bits):
+        yield from _read(batch, bits, lens, limit)
+
+
+def batches(ids: Iterable[int]) -> Iterator[list[int]]:
+    """Those that exist, in order, in lists whose bodies fit in memory together."""
     batch: list[int] = []
     weight = 0
-    for entry_id, size in sql.rows(_SIZES, [sql.id_array(bits)]):
+    for entry_id, size in sql.rows(_SIZES, [sql.id_array(ids)]):
         batch.append(entry_id)
         weight += size
         if weight >= _BATCH_BYTES:
-            yield from _read(batch, bits, lens, limit)
+            yield batch
             batch, weight = [], 0
     if batch:
-        yield from _read(batch, bits, lens, limit)
+        yield batch
+
+
+def _options(source: Source) -> dict[str, str]:
+    """Entries stay searchable when the secret key that opens their source's options is lost."""
+    try:
+        return source.options
+    except Problem:
+        return {}
 
 
 def _read(ids: list[int], bits: Mapping[int, int], lens: Lens, limit: int) -> Iterator[Contents]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from django.db.models import QuerySet
 
-from dlq.models import Entry
+from dlq.models import Entry, State
 from dlq.search import idsets, index, terms
 from dlq.search.idsets import IdSet
 from dlq.search.loading import Lens, load
@@ -17,6 +17,7 @@ READING_SECONDS = 20
 READ_WHOLE = 2000
 _MOST_READ = 500_000
 _BATCH = 256
+_BY_FAILURE = (("failed_at", "id"), ("-failed_at", "-id"))
 
 
 def narrow(entries: QuerySet[Entry], q: str, enough: int | None) -> QuerySet[Entry]:
@@ -36,6 +37,8 @@ def narrow(entries: QuerySet[Entry], q: str, enough: int | None) -> QuerySet[Ent
         if idsets.size(waiting) > READ_WHOLE:
             unread = idsets.union(doubtful, sift(waiting, query))
         search.read_in_order(unread, enough)
+    if enough and idsets.size(search.found) > idsets.FEW:
+        search.found = idsets.of(search.ordered(search.found, enough))
     return entries.filter(idsets.condition("pk", search.found))
 
 
@@ -51,12 +54,12 @@ class _Search:
         """A common term fills its page from the first few entries, however many are waiting."""
         if idsets.size(unread) <= _BATCH:
             return False
-        ids = self._ordered(idsets.union(self.found, unread), 2 * enough)
+        ids = self.ordered(idsets.union(self.found, unread), 2 * enough)
         self._read([each for each in ids if idsets.has(unread, each)])
         return sum(idsets.has(self.found, each) for each in ids) >= enough
 
     def read_in_order(self, unread: IdSet, enough: int | None) -> None:
-        ids = self._ordered(idsets.without(unread, self.read), _MOST_READ)
+        ids = self.ordered(idsets.without(unread, self.read), _MOST_READ)
         until, matched = time.monotonic() + READING_SECONDS, 0
         for at in range(0, len(ids), _BATCH):
             if enough and matched >= enough:
@@ -70,8 +73,13 @@ class _Search:
                 )
             matched += self._read(ids[at : at + _BATCH])
 
-    def _ordered(self, ids: IdSet, limit: int) -> list[int]:
-        return list(self.entries.filter(idsets.condition("pk", ids)).values_list("pk", flat=True)[:limit])
+    def ordered(self, ids: IdSet, limit: int) -> list[int]:
+        chosen, order = self.entries.filter(idsets.condition("pk", ids)), self.entries.query.order_by
+        if idsets.size(ids) <= idsets.FEW or limit > idsets.FEW or tuple(order) not in _BY_FAILURE:
+            return list(chosen.values_list("pk", flat=True)[:limit])
+        # The indexes are in order within each state, so take the start of each state and merge those.
+        starts = [chosen.filter(state=state).values_list("id", "failed_at")[:limit] for state in State.values]
+        return [each for each, _ in starts[0].union(*starts[1:], all=True).order_by(*order)[:limit]]
 
     def _read(self, ids: list[int]) -> int:
         parts = load({each: 1 << offset for offset, each in enumerate(ids)}, self.lens)

@@ -23,7 +23,9 @@ ELSE length(encode(substr(body, 1, 16), 'escape')) > least(length(body), 16)
 """
 # Traces are stored compressed, so the first trace of each cause stands in for the others.
 _SAMPLES = """
-fingerprint_id IN (SELECT id FROM errors_fingerprint WHERE lower(encode(sample, 'escape') COLLATE "C") LIKE %s)
+fingerprint_id IN (
+    SELECT id FROM errors_fingerprint WHERE lower(encode(sample, 'escape') COLLATE "C") LIKE %s
+)
 """
 
 

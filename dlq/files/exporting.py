@@ -1,0 +1,77 @@
+"""Exporting entries with their real bytes, a batch at a time."""
+
+import codecs
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+from django.db.models import QuerySet
+from django.http import StreamingHttpResponse
+from django.utils import timezone
+
+from dlq import causes, sources
+from dlq.files import tables
+from dlq.files.records import Record, record_of
+from dlq.filters import Filter
+from dlq.models import Entry, Revision
+from dlq.search.loading import batches
+from triage.access import audit
+from triage.access.roles import Actor, Role
+from triage.problems import Problem
+
+Format = Literal["jsonl", "csv"]
+CONTENT_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv; charset=utf-8"}
+BATCH = 1_000
+_lines = msgspec.json.Encoder().encode_lines
+
+
+def export(actor: Actor, wanted: Filter, file_format: str) -> Iterator[bytes]:
+    """Refuses and audits at once; the entries are read as the result is iterated, in order of arrival."""
+    actor.require(Role.OPERATOR)
+    if file_format not in CONTENT_TYPES:
+        raise Problem("format: give jsonl or csv.", field="format")
+    if wanted.source:
+        sources.named(wanted.source)  # a misspelt name must not look like an empty queue
+    entries = wanted.entries()
+    audit.record(actor, "export", "entries", filter=wanted.describe(), format=file_format)
+    return _as_csv(entries) if file_format == "csv" else _as_lines(entries)
+
+
+def download(actor: Actor, wanted: Filter, file_format: str) -> StreamingHttpResponse:
+    chunks = export(actor, wanted, file_format)
+    name = f"entries-{timezone.now():%Y%m%d-%H%M%S}.{file_format}"
+    headers = {"Content-Disposition": f'attachment; filename="{name}"', "Cache-Control": "no-store"}
+    return StreamingHttpResponse(chunks, content_type=CONTENT_TYPES[file_format], headers=headers)
+
+
+def _as_lines(entries: QuerySet[Entry]) -> Iterator[bytes]:
+    for batch in _records(entries):
+        yield _lines([record for record, _ in batch])
+
+
+def _as_csv(entries: QuerySet[Entry]) -> Iterator[bytes]:
+    yield codecs.BOM_UTF8 + tables.write([tables.EXPORTED])  # without the mark, Excel misreads UTF-8
+    for batch in _records(entries):
+        yield tables.write(tables.row_of(record, f.error_type, f.error_message) for record, f in batch)
+
+
+def _records(entries: QuerySet[Entry]) -> Iterator[list[tuple[Record, Revision]]]:
+    last = 0
+    while ids := list(entries.filter(pk__gt=last).order_by("pk").values_list("pk", flat=True)[:BATCH]):
+        last = ids[-1]
+        yield from map(_load, batches(ids))
+
+
+def _load(ids: list[int]) -> list[tuple[Record, Revision]]:
+    """Each entry's current bytes, with its latest failure."""
+    entries = list(Entry.objects.filter(pk__in=ids).order_by("pk").prefetch_related("source", "group"))
+    numbers = {number for entry in entries for number in (entry.revision, entry.failure)}
+    revisions = {each.pk: each for each in Revision.objects.filter(entry__in=ids, number__in=numbers)}
+    found = []
+    for entry in entries:
+        current, failure = (revisions.get((entry.pk, number)) for number in (entry.revision, entry.failure))
+        if current and failure:  # unless retention has just removed it
+            borrowed = entry.explained and not (failure.reading.explained and failure.reading.error)
+            error = (causes.borrowed_error(failure) if borrowed else None) or failure.reading.error
+            found.append((record_of(entry, current, error), failure))
+    return found

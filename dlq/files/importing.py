@@ -1,0 +1,136 @@
+"""Importing a file: read it once to check it, and once more to store it.
+
+A broken file so stores nothing, and no transaction is held for long. An import that is cut off is finished
+by running it again.
+"""
+
+import hashlib
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO
+
+from django.db import transaction
+
+from dlq.collecting.letters import Letter, prepare
+from dlq.collecting.store import store_letters
+from dlq.files import reading
+from dlq.files.records import Item
+from dlq.files.streaming import BadLine
+from dlq.models import Entry, Source, State
+from triage import sql
+from triage.access import audit
+from triage.access.roles import Actor, Role
+from triage.problems import Problem
+
+BATCH = 1_000
+BATCH_BYTES = 8 * 2**20
+_STORED_ELSEWHERE = """
+SELECT n.identity FROM unnest(%s::bytea[]) n (identity),
+LATERAL (SELECT FROM dlq_revision WHERE identity = n.identity AND substr(digest, 1, 10) <> %s LIMIT 1) r
+"""
+
+
+@dataclass
+class Progress:
+    stage: str = "Checking"
+    percent: int = 0
+    stored: int = 0
+    duplicates: int = 0
+    resolved: int = 0
+    doubtful: int = 0
+    warnings: set[str] = field(default_factory=set)
+
+    @property
+    def summary(self) -> str:
+        noun = "entry" if self.stored == 1 else "entries"
+        return f"Stored {self.stored:,} {noun}; {self.duplicates:,} already there."
+
+    @property
+    def remarks(self) -> list[str]:
+        counted = {
+            "Kept as requeued or skipped, as they were exported": self.resolved,
+            "Marked as possible duplicates, which a requeue leaves out unless asked": self.doubtful,
+        }
+        return [f"{words}: {count:,}." for words, count in counted.items() if count] + sorted(self.warnings)
+
+
+def import_file(actor: Actor, source: Source, file: IO[bytes], name: str) -> Iterator[Progress]:
+    """Does its work as it is iterated; the last progress is the result. Raises `Problem`."""
+    actor.require(Role.OPERATOR)
+    progress, size, contents = Progress(), file.seek(0, io.SEEK_END) or 1, hashlib.sha256()
+    count = 0
+    for batch in _batches(file, source, progress):
+        for _, spelled in batch:
+            contents.update(spelled)
+        count, progress.percent = count + len(batch), 100 * file.tell() // size
+        yield progress
+    audit.record(actor, "import", f"source {source.name}", file=sql.storable(name, 200), entries=count)
+    progress.stage = "Storing"
+    for batch in _batches(file, source, progress):
+        _store(source, [item for item, _ in batch], contents.digest()[:10], progress)
+        progress.percent = 100 * (progress.stored + progress.duplicates) // max(count, 1)
+        yield progress
+    yield progress
+
+
+def _batches(file: IO[bytes], source: Source, progress: Progress) -> Iterator[list[tuple[Item, bytes]]]:
+    batch, weight = [], 0
+    try:
+        for item, spelled in reading.items(file, source, progress.warnings):
+            batch.append((item, spelled))
+            weight += len(spelled)
+            if len(batch) == BATCH or weight >= BATCH_BYTES:
+                yield batch
+                batch, weight = [], 0
+    except BadLine as error:
+        outcome = (
+            "Nothing was stored." if progress.stage == "Checking" else "The file changed as it was read."
+        )
+        raise Problem(f"{error} {outcome}", code="bad_file", line=error.line) from None
+    if batch:
+        yield batch
+
+
+def _store(source: Source, items: list[Item], file_mark: bytes, progress: Progress) -> None:
+    letters = prepare(source, [item.arrival for item in items])
+    nameless = _name_by_place(letters, file_mark, progress.stored + progress.duplicates)
+    with transaction.atomic():
+        source.lock()
+        identities = sql.bytes_array([letter.identity for letter in letters])
+        known = {identity for (identity,) in sql.binary_rows(_STORED_ELSEWHERE, [identities, file_mark])}
+        exported = [item.exported[0] for item in items if item.exported]
+        here = set(Entry.objects.filter(source=source, pk__in=exported).values_list("pk", "failed_at"))
+        new = []
+        for item, letter, content in zip(items, letters, nameless, strict=True):
+            # An exported entry is the same entry even if it has been edited or has failed again since.
+            if not (item.exported and (item.exported in here or letter.identity in known)):
+                letter.possible_duplicate, letter.attempt_count = (
+                    item.doubtful or content in known,
+                    item.attempts,
+                )
+                new.append(letter)
+        stored = store_letters(source, new, live=False).stored
+    progress.stored += stored
+    progress.duplicates += len(items) - stored
+    if stored:
+        progress.resolved += sum(letter.state != State.OPEN for letter in new)
+        progress.doubtful += sum(letter.possible_duplicate for letter in new)
+
+
+def _name_by_place(letters: list[Letter], file_mark: bytes, first: int) -> list[bytes | None]:
+    """An entry without an id is known by its file's contents and its place there.
+
+    Equal lines so stay two entries, while the same file stores nothing twice. Returns, for each such
+    letter, the identity under which an equal entry from elsewhere would be stored.
+    """
+    contents: list[bytes | None] = []
+    seen = set()
+    for place, letter in enumerate(letters, first):
+        contents.append(None if letter.identified else letter.identity)
+        if not letter.identified:
+            letter.identified, letter.digest = True, file_mark + place.to_bytes(6)
+            if letter.identity in seen:
+                letter.identity = letter.digest  # thousands of rows under one identity would be slow to find
+            seen.add(letter.identity)
+    return contents

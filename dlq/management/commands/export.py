@@ -1,0 +1,21 @@
+import sys
+from argparse import ArgumentParser
+from typing import Any
+
+from dlq.files.exporting import CONTENT_TYPES, export
+from dlq.filters import NAMES, Filter
+from triage.commands import UserCommand
+
+
+class Command(UserCommand):
+    help = "Write entries, unmasked, to standard output. The export is audited."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        for name in NAMES:
+            parser.add_argument(f"--{name}", help=f"filter by {'search text' if name == 'q' else name}")
+        parser.add_argument("--format", choices=list(CONTENT_TYPES), default="jsonl")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        # As bytes, so that neither the locale nor the platform's line ends change them.
+        sys.stdout.buffer.writelines(export(self.actor, Filter.from_query(options), options["format"]))
+        sys.stdout.buffer.flush()

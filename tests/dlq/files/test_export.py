@@ -1,0 +1,113 @@
+import csv
+import io
+import json
+from datetime import UTC, datetime
+
+import pytest
+from django.core.management import CommandError, call_command
+
+from dlq import amqp
+from dlq.brokers.base import Delivery
+from dlq.collecting.letters import Arrival
+from dlq.collecting.store import store
+from dlq.message import Header, Message, Reading
+from dlq.models import Entry
+from dlq.requeue.editing import save_revisions
+from triage.access.models import AuditRecord
+from triage.diagnosis.types import Cause, Error, Frame
+
+HEADERS = [
+    Header("a", b"1"),
+    Header("a", b"\xc3("),
+    Header("null", None),
+    Header("empty", b"", "text"),
+    Header("\ufffd", b"x", raw_name=b"\xff"),
+    amqp.header("double", 1.1),
+]
+MESSAGES = [
+    Message(bytes(range(256)), b"\xff", HEADERS, {"priority": 3, "_raw": b"\xff"}),
+    Message(b"", b""),
+    Message(None, None, properties={"content_type": "text/plain"}),
+    Message('=HYPERLINK("é")\r\n\u2028 '.encode(), b"007"),
+    Message(b"'quoted", b"-1"),
+    Message(b"same"),
+    Message(b"same"),
+]
+READING = Reading(
+    "rabbitmq",
+    "billing",
+    exchange="",
+    routing_key="paid",
+    error=Error("@Oops", "+it broke", "trace\n\tat x", (Cause("Inner", "why", (Frame("f", "a.py", 1),)),)),
+    failed_at=datetime(2026, 3, 1, 3, 2, 0, 123456, UTC),
+)
+
+
+@pytest.fixture
+def export(sources, api):
+    store(sources["orders"], [Arrival(Delivery(message), READING) for message in MESSAGES])
+
+    def export(**query):
+        return b"".join(api("GET", "entries/export", role="operator", query_params=query).streaming_content)
+
+    return export
+
+
+def contents(name):
+    entries = Entry.objects.filter(source__name=name).order_by("pk")
+    revisions = [entry.revisions.get(number=entry.revision) for entry in entries]
+    return [(r.message, r.reading, r.entry.state, r.entry.failed_at, r.entry.group_id) for r in revisions]
+
+
+@pytest.mark.parametrize("file_format", ["jsonl", "csv"])
+def test_an_export_comes_back_without_loss_and_never_twice(export, load, file_format):
+    first, second, *_ = Entry.objects.order_by("pk")
+    Entry.objects.filter(pk=first.pk).update(state="skipped")
+    Entry.objects.filter(pk=second.pk).update(state="requeued")
+    data = export(source="orders", format=file_format)
+    assert load(data, "copy").resolved == 2
+    assert contents("copy") == contents("orders")
+    assert load(data, "copy").stored == load(data, "orders").stored == 0
+
+
+def test_an_entry_that_was_edited_between_two_exports_is_still_one_entry(export, load):
+    before = export(source="orders")
+    load(before, "copy")
+    save_revisions({Entry.objects.earliest("pk").pk: b"edited"})
+    after = export(source="orders")
+    assert json.loads(after.splitlines()[0])["body"] == "edited"
+    assert load(after, "copy").stored == load(before, "orders").stored == 0
+
+
+def test_what_may_have_been_sent_comes_back_as_a_possible_duplicate(export, load):
+    Entry.objects.update(state="unknown")
+    load(export(), "copy")
+    assert set(Entry.objects.filter(source__name="copy").values_list("state", "possible_duplicate")) == {
+        ("open", True)
+    }
+
+
+def test_no_cell_is_a_formula_or_a_number(export):
+    rows = list(csv.DictReader(io.StringIO(export(format="csv").decode("utf-8-sig"), newline="")))
+    assert (rows[3]["key"], rows[3]["body"][:3]) == ("'007", "'=H")
+    assert not any(cell.startswith(tuple("=+-@\t\r0123456789")) for row in rows for cell in row.values())
+
+
+def test_an_export_follows_its_filter_needs_an_operator_and_is_audited(export, api, operator, viewer):
+    assert api("GET", "entries/export", role="viewer").status_code == 403
+    assert viewer.get("/entries/export/").status_code == 403
+    assert api("GET", "entries/export", query_params={"sorce": "orders"}).status_code == 422
+    assert not AuditRecord.objects.filter(verb="export").exists()
+    answer = operator.get("/entries/export/?q=same&state=open")
+    assert len(b"".join(answer.streaming_content).splitlines()) == 2
+    assert AuditRecord.objects.get(verb="export").details == {
+        "filter": "state open, q same",
+        "format": "jsonl",
+    }
+
+
+def test_the_command_writes_json_lines_and_refuses_an_unknown_source(export, capsysbinary):
+    call_command("export", "--source", "orders")
+    assert capsysbinary.readouterr().out == export()
+    with pytest.raises(CommandError, match="no source"):
+        call_command("export", "--source", "ordrs")

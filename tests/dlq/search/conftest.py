@@ -1,0 +1,32 @@
+import pytest
+
+from dlq import conventions
+from dlq.brokers.base import Delivery
+from dlq.collecting.letters import Arrival
+from dlq.collecting.store import store
+from dlq.message import Message
+from dlq.models import Entry, Source
+from triage.diagnosis.types import Error
+
+
+@pytest.fixture
+def source(api):
+    assert api("POST", "sources", {"name": "orders", "url": "http://127.0.0.1:9/"}).status_code == 201
+    return Source.objects.get()
+
+
+@pytest.fixture
+def collect(source):
+    """Store messages or bodies, and return their entries' ids."""
+
+    def collect(*messages, error=None):
+        arrivals = []
+        for each in messages:
+            message = each if isinstance(each, Message) else Message(each)
+            reading = conventions.read(message)
+            reading.error = error or Error("Oops", "it broke")
+            arrivals.append(Arrival(Delivery(message), reading))
+        store(source, arrivals)
+        return list(Entry.objects.order_by("-pk").values_list("pk", flat=True)[: len(messages)])[::-1]
+
+    return collect

@@ -1,0 +1,38 @@
+import json
+
+from dlq.message import Header, Message
+from dlq.models import Entry
+from dlq.search.common import in_common
+from dlq.search.query import narrow
+from triage.diagnosis.types import Error
+
+
+def order(n, currency, password="other", tenant=b"any", partition=0):
+    body = {"id": n, "currency": currency, "version": 2, "password": password}
+    headers = [Header("tenant", tenant), Header("kafka_dlt-exception-fqcn", tenant)]
+    return Message(json.dumps(body).encode(), None, headers, {"partition": partition})
+
+
+def group_of(ids):
+    return Entry.objects.get(pk=ids[0]).group
+
+
+def test_traits_set_a_group_apart_and_each_filters_by_itself(collect):
+    ids = collect(*(order(n, None, "shared", b"acme", 3) for n in range(300)), error=Error("NullPointer"))
+    collect(*(order(n, "EUR" if n else None) for n in range(50)))
+    traits = in_common(group_of(ids))
+    assert [(each.field, each.value, each.share, each.share_elsewhere) for each in traits] == [
+        ("currency", "null", 1, 0.02),
+        ("@header.tenant", '"acme"', 1, 0),
+        ("@partition", "3", 1, 0),
+    ]
+    assert [narrow(Entry.objects.all(), each.q, None).count() for each in traits] == [301, 300, 300]
+
+
+def test_a_lone_group_shows_what_its_entries_share_with_no_comparison(collect):
+    first = in_common(group_of(collect(*(order(n, None) for n in range(5)))))[0]
+    assert (first.q, first.share_elsewhere) == ("currency=null", None)
+
+
+def test_two_entries_are_too_few_to_tell(collect):
+    assert in_common(group_of(collect(order(1, None), order(2, None)))) == []

@@ -1,0 +1,184 @@
+import gzip
+import json
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dlq.message import Header, Message
+from dlq.models import Entry, Revision
+from dlq.payloads import view
+from dlq.requeue.editing import save_revisions
+from dlq.search import idsets, index, jobs, query, terms
+from dlq.search.contents import Contents
+from dlq.search.loading import Lens
+from dlq.search.models import Block, Bucket, Stale
+from dlq.search.query import narrow
+from triage import sql
+from triage.diagnosis.masking import DEFAULT_MASKER
+from triage.diagnosis.types import Error
+from triage.errors.models import MaskRule
+from triage.problems import Problem
+
+UUID = "3f2a9c1e-77b0-4d1c-9e55-0a1b2c3d4e5f"
+BODIES = {
+    "order": b'{"id":"ORD-2041","currency":null,"total":10.50,"items":[{"sku":"Ab"}],"password":"hunter2",'
+    b'"ref":"orders/%s","at":"2026-03-01T03:02:00Z","host":"10.0.0.1"}' % UUID.encode(),
+    "near": b'{"id":"ORD-7","n":2041,"currency":"null","total":"10.50","host":"10.0.0.2 127.0.0.1",'
+    b'"note":"refused, no connection","to":"ada@example.org"}',
+    "words": '{"first name":"Zo\\u00eb","note":"Connection refused","city":"東京都"}'.encode(),
+    "gzip": gzip.compress(b'{"id":"ZIP-5","token":"hunter2"}'),
+    "msgpack": msgspec.msgpack.encode({"count": 70001}),
+    "xml": b'<order id="X-9"><currency>EUR</currency><password>hunter2</password></order>',
+    "keyed": Message(
+        None, b"cust-88", [Header("tenant", b"acme"), Header("authorization", b"hunter2")], {"partition": 3}
+    ),
+}
+SEARCHES = {
+    "ord-2041": "order", "2041": "order near", "ORD-2041 10.50": "order", "ORD-2041 acme": "", "ORD-204": "",
+    UUID.upper(): "order", UUID[:8]: "order", "2026-03-01": "order", "10.0.0.1": "order",
+    '"connection refused"': "words", "connection refused": "near words", "ZOË": "words", "東京": "words",
+    "currency=null": "order", 'currency="null"': "near", "total=10.50": "order near", 'total="10.50"': "near",
+    "items.sku=aB": "order", 'items[].sku="Ab"': "order", 'items.sku="ab"': "", "sku=Ab": "",
+    '"first name"=zoë': "words", "zip-5": "gzip", "count=70001": "msgpack", "order.currency=EUR": "xml",
+    "order.id=X-9": "xml", "@key=cust-88": "keyed", "cust-88": "keyed", "@header.tenant=acme": "keyed",
+    "acme": "keyed", "@partition=3": "keyed", "TimeoutException": "failed", "pay-33": "failed",
+    "Ledger.post": "failed", "???": "", "a\0b": "", "%": "",
+    "hunter2": "", "password=hunter2": "", "ada@example.org": "", "ada": "", "masked": "", "s3cret": "",
+}  # fmt: skip
+
+
+def found(q, enough=None):
+    entries = narrow(Entry.objects.order_by("-failed_at", "-id"), q, enough)
+    return list(entries.values_list("pk", flat=True)[:enough])
+
+
+@pytest.mark.parametrize("way", ["indexed", "read", "sifted"])
+def test_a_search_finds_exactly_what_can_be_seen_whether_or_not_indexing_has_caught_up(
+    collect, way, monkeypatch
+):
+    names = dict(zip(collect(*BODIES.values()), BODIES, strict=True))
+    stack = (
+        "java.util.concurrent.TimeoutException: pay-33 password=s3cret\n\tat shop.Ledger.post(Ledger.java:7)"
+    )
+    names[collect(b"", error=Error(stack=stack))[0]] = "failed"
+    if way == "indexed":
+        index.catch_up()
+        assert not Stale.objects.exists()
+    if way == "sifted":
+        monkeypatch.setattr(query, "READ_WHOLE", 0)
+    assert {q: " ".join(names[each] for each in sorted(found(q))) for q in SEARCHES} == SEARCHES
+
+
+def test_a_viewer_finds_a_skipped_entry_by_its_id_and_nothing_by_a_masked_value(collect, api):
+    wanted, _ = collect(BODIES["order"], BODIES["near"])
+    Entry.objects.filter(pk=wanted).update(state="skipped")
+    for q, ids in (("ORD-2041", [wanted]), ("hunter2", [])):
+        answer = api("GET", "entries", role="viewer", query_params={"q": q}).json()
+        assert [item["id"] for item in answer["items"]] == ids
+
+
+def test_a_new_mask_holds_at_once_and_so_does_lifting_it(collect):
+    ids = collect(b'{"nickname":"bobby"}')
+    index.catch_up()
+    MaskRule.objects.create(field="nickname")
+    assert found("bobby") == found("nickname=bobby") == []
+    jobs.build_index()
+    assert index.coverage(Lens.current())[1] == {}
+    MaskRule.objects.all().delete()
+    assert found("bobby") == ids
+
+
+def test_an_edited_entry_is_found_by_its_new_body_only(collect):
+    ids = collect(b'{"currency":null}')
+    index.catch_up()
+    save_revisions({ids[0]: b'{"currency":"EUR"}'})
+    for _ in range(2):
+        assert (found("currency=null"), found("currency=EUR")) == ([], ids)
+        index.catch_up()
+
+
+def test_what_is_erased_or_deleted_leaves_the_index(collect):
+    erased, deleted = collect(b"alpha", b"beta")
+    index.catch_up()
+    Revision.objects.filter(entry=erased).update(body=None)
+    assert (found("alpha"), found("beta")) == ([], [deleted])
+    index.forget([erased, deleted])
+    Revision.objects.all().delete()
+    jobs.build_index()
+    assert not (Bucket.objects.exists() or Block.objects.exists() or Stale.objects.exists())
+
+
+def test_an_entry_that_commits_after_its_block_was_built_is_found(collect):
+    sql.rows("SELECT setval('dlq_entry_id_seq', 5000)")
+    collect(b"early")
+    index.catch_up()
+    sql.rows("SELECT setval('dlq_entry_id_seq', 4990)")
+    collect(b"late")
+    assert found("late") == [4991]
+
+
+@pytest.mark.parametrize("indexed", [0, 2, 5])
+def test_pages_and_previews_agree_across_blocks_and_states(collect, indexed):
+    ids = collect(*(b'{"n":%d,"kind":"%s"}' % (n, b"usual" if n % 10 else b"rare") for n in range(3600)))
+    Entry.objects.filter(pk__in=ids[::7]).update(state="skipped")
+    lens = Lens.current()
+    for block in sorted(index.due(lens, patient=False))[:indexed]:
+        index.build(block, lens)
+    usual = [each for n, each in enumerate(ids) if n % 10][::-1]
+    assert found("kind=usual") == usual
+    assert found("usual", 51) == usual[:51]
+    assert found("rare", 51) == ids[::10][::-1][:51]
+    assert found("n=1234", 51) == [ids[1234]]
+
+
+def test_a_search_that_cannot_be_answered_exactly_is_refused(collect, monkeypatch):
+    collect(b"word")
+    monkeypatch.setattr(query, "READING_SECONDS", -1)
+    with pytest.raises(Problem, match="exactly"):
+        found("word")
+    with pytest.raises(Problem, match="20 terms"):
+        found("a " * 21)
+
+
+def test_in_a_flood_the_job_builds_one_block_a_round(collect, monkeypatch):
+    collect(*[b"x"] * 2200)
+    monkeypatch.setattr(jobs, "FLOOD", -1)
+    assert jobs.build_index() is False
+    assert Block.objects.count() == 1
+
+
+def test_the_first_mebibyte_of_a_huge_body_is_searched(collect):
+    ids = collect(json.dumps({"first": "alpha", "fill": ["x" * 1000] * 1100, "last": "omega"}).encode())
+    assert (found("first=alpha"), found("omega")) == (ids, [])
+
+
+def test_scattered_ids_are_not_sent_as_a_huge_bitmap():
+    far = idsets.of([*range(4000), 10**12])
+    assert len(str(Entry.objects.filter(idsets.condition("pk", far)).query)) < 50_000
+
+
+NAMES = st.sampled_from(["a", "password", "name", "value", "hunter2@example.org", "x_base64"])
+VALUES = st.recursive(
+    NAMES | st.just("hunter2") | st.none(),
+    lambda each: st.lists(each, max_size=3) | st.dictionaries(NAMES, each, max_size=3),
+    max_leaves=8,
+)
+
+
+@settings(max_examples=300)
+@given(st.dictionaries(NAMES, VALUES, max_size=3))
+def test_nothing_is_indexed_that_the_preview_masks(document):
+    message, contents = Message(json.dumps(document).encode()), Contents(DEFAULT_MASKER)
+    contents.add(1, message, {}, 10_000)
+    if "hunter2" not in view(message, DEFAULT_MASKER, {}).text:
+        assert not any("hunter2" in token for token in contents.finish().tokens())
+
+
+@given(st.text(min_size=1, max_size=6), st.text(max_size=6) | st.integers() | st.none())
+def test_any_visible_field_is_found_by_the_query_that_spells_it(name, value):
+    contents = Contents(DEFAULT_MASKER)
+    contents.add(1, Message(json.dumps({name: value}).encode()), {}, 10_000)
+    for field in contents.finish().fields:
+        assert contents.matching(terms.parse(terms.spell(*field))) == 1
