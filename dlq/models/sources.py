@@ -67,6 +67,11 @@ class Source(models.Model):
     def healthy(self) -> bool:
         return not self.problem
 
+    @property
+    def still_collected(self) -> bool:
+        """A paused source's collector reports until it has let go of the queue."""
+        return not self.paused or timezone.now() - self.collector.reported_at < timedelta(seconds=1.5)
+
     def lock(self) -> None:
         """Take turns, until the transaction ends, with others who de-duplicate or settle attempts here."""
         sql.lock(f"source {self.pk}")

@@ -75,6 +75,8 @@ def _send(lease: Lease, action: Action, current: WaveProgress, senders: Senders)
     if room <= 0 or not head:
         return _close(wave) if current.tried else _nothing_can_go(lease, action, wave)
     source = Source.objects.get(pk=head[0].source_id)
+    if action.kind == Kind.GIVE_BACK and source.still_collected:
+        return _wait(lease, Action.State.RUNNING, f"Waiting for the collector of {source.name} to stop.")
     same_source = [entry for entry in head if entry.source_id == source.pk]
     firsts = queue.first_of_each_key(same_source)
     entries = firsts[: min(room, adapter(source.scheme).batch_size)]

@@ -1,0 +1,40 @@
+"""Running actions on the test's own thread, so that a test can step in between any two steps."""
+
+from contextlib import closing
+
+import msgspec
+
+from dlq import pushed, sources
+from dlq.actions import runner
+from dlq.actions.lease import Lease
+from dlq.actions.request import ActionRequest
+from dlq.actions.start import start
+from dlq.requeue.senders import Senders
+from triage.access.roles import Actor, Role
+
+ADMIN = Actor("admin", Role.ADMIN)
+
+
+def connect(url, **settings):
+    return sources.save(ADMIN, sources.parse({"name": "hooks", "url": url, "watch_seconds": 0, **settings}))
+
+
+def push(*items):
+    encoded = msgspec.json.encode([{"source": "hooks", **item} for item in items])
+    return pushed.push(msgspec.json.decode(encoded, type=list[pushed.PushedEntry]))
+
+
+def request(kind, **settings):
+    return start(ADMIN, ActionRequest.parse(action=kind, note="A reason.", **settings))
+
+
+def work(action, steps=1_000):
+    """Step until the action waits or rests, or the steps are used up."""
+    lease = Lease(action.pk)
+    if lease.acquire():
+        with closing(Senders()) as senders:
+            while steps and runner.step(lease, senders) == 0:
+                steps -= 1
+        lease.release()
+    action.refresh_from_db()
+    return action

@@ -1,0 +1,135 @@
+"""Skipping, reopening, erasing and retention, and the collector's handling of what it cannot trust."""
+
+from datetime import timedelta
+from unittest import mock
+
+import pytest
+from django.utils import timezone
+
+from dlq import counts, retention, showing, sources
+from dlq.actions import progress
+from dlq.brokers.base import Delivery
+from dlq.collecting.collector import store_deliveries
+from dlq.conventions import read
+from dlq.message import Header, Message
+from dlq.models import Entry, Revision, Source
+from dlq.requeue import watch
+from tests.dlq import engine
+from triage.problems import Problem
+
+pytestmark = pytest.mark.django_db
+ALL = {"source": "hooks"}
+
+
+@pytest.fixture
+def source(http_service):
+    return engine.connect(http_service.url)
+
+
+def run(kind, **settings):
+    return engine.work(engine.request(kind, **settings))
+
+
+def test_a_skip_is_undone_by_reopening_what_it_touched(source):
+    engine.push(*[{"body": "x"}] * 5)
+    earlier = run("skip", ids=[Entry.objects.earliest("id").pk])
+    skip = run("skip", filter=ALL)
+    assert (earlier.total, progress.counts(skip)["done"]) == (1, 4)
+    run("reopen", filter={"action": skip.pk})
+    assert counts.of_source(source.pk).by_state == {
+        "open": 4,
+        "skipped": 1,
+        "queued": 0,
+        "unknown": 0,
+        "requeued": 0,
+    }
+
+
+def test_erasing_takes_only_resolved_entries_and_leaves_nothing_that_they_said(source):
+    error = {"type": "KeyError", "message": "no customer 73519"}
+    engine.push(*[{"body": "73519", "key": "73519", "headers": {"customer": "73519"}, "error": error}] * 2)
+    first, second = Entry.objects.order_by("id")
+    run("skip", ids=[first.pk])
+    assert run("erase", filter=ALL).taken == 1
+    first.refresh_from_db()
+    assert "73519" not in repr(showing.details(first, engine.ADMIN))
+    assert run("annotate", filter={"q": "73519"}).taken == 1
+    assert run("reopen", filter=ALL).total == 0
+    assert showing.raw_body(engine.ADMIN, second) == b"73519"
+
+
+def test_retention_removes_only_what_was_resolved_long_ago(source, http_service):
+    long_ago = timezone.now() - timedelta(days=31)
+    engine.push(*[{"body": "x", "failed_at": long_ago}] * 5)
+    skipped, requeued, unknown, recent, still_open = Entry.objects.order_by("id").values_list("id", flat=True)
+    run("skip", ids=[skipped, recent])
+    run("requeue", ids=[requeued])
+    http_service.answer = lambda handler, request: 500
+    run("requeue", ids=[unknown])
+    Entry.objects.exclude(id=recent).update(changed_at=long_ago)
+    assert not retention.remove_expired()
+    assert set(Revision.objects.values_list("entry", flat=True)) == {unknown, recent, still_open}
+    counts.fold()
+    assert counts.of_source(source.pk).by_state == {
+        "open": 1,
+        "skipped": 1,
+        "unknown": 1,
+        "queued": 0,
+        "requeued": 0,
+    }
+
+
+def test_a_source_is_deleted_only_without_depth(source):
+    engine.push({"body": "x"})
+    with pytest.raises(Problem, match="only copy"):
+        sources.delete(engine.ADMIN, source)
+    run("skip", filter=ALL)
+    sources.delete(engine.ADMIN, source)
+    assert not (Source.objects.exists() or Entry.objects.exists() or Revision.objects.exists())
+
+
+def test_a_redelivery_without_identity_is_kept_marked_and_left_out(source, http_service):
+    def delivery(count, redelivered):
+        return Delivery(Message(b"x", headers=[Header("x-delivery-count", count)]), redelivered=redelivered)
+
+    store_deliveries(source, [delivery(b"0", False)])
+    store_deliveries(source, [delivery(b"1", True), Delivery(Message(b"other"), redelivered=True)])
+    assert list(Entry.objects.order_by("id").values_list("possible_duplicate", flat=True)) == [
+        False,
+        True,
+        False,
+    ]
+    assert run("requeue", filter=ALL).total == 2
+    assert run("requeue", filter=ALL, include_duplicates=True).total == 1
+
+
+def test_a_reused_offset_with_other_contents_is_stored(source):
+    for body in (b"before", b"before", b"after the topic was made again"):
+        store_deliveries(source, [Delivery(Message(body), identity="orders-dlt:0:7")])
+    assert Entry.objects.count() == 2
+
+
+def test_a_message_that_breaks_its_reader_is_stored_raw_beside_its_neighbours(source):
+    with mock.patch("dlq.conventions.read", lambda m, options: read(m) if m.body != b"3" else 1 / 0):
+        store_deliveries(source, [Delivery(Message(b"%d" % n)) for n in range(7)])
+    stored = list(Revision.objects.order_by("entry_id"))
+    assert [revision.message.body for revision in stored] == [b"%d" % n for n in range(7)]
+    assert (stored[3].error_type, stored[3].entry.group.error_class) == ("triage.unreadable", "unknown")
+
+
+def test_a_slow_bounce_lengthens_the_watch(source, http_service):
+    engine.push({"id": "a", "body": "x"})
+    run("requeue", filter=ALL).attempts.update(started_at=timezone.now() - timedelta(seconds=60))
+    engine.push({"id": "a", "body": "x"})
+    source.refresh_from_db()
+    assert 60 < source.bounce_seconds < watch.LONGEST_LEARNT_SECONDS
+
+
+def test_a_watch_that_the_collector_never_catches_up_with_halts_and_says_so(redis_stream_rig, settings):
+    settings.WATCH_PATIENCE_SECONDS = 0
+    rig = redis_stream_rig
+    engine.connect(rig.url, queue=rig.queue, options=rig.options, watch_seconds=0)
+    engine.push(*[{"body": "x", "origin": rig.origin}] * 11)
+    action = run("requeue", filter=ALL)
+    assert (action.state, progress.counts(action)["sent"]) == ("halted", 5)
+    assert "could not finish" in action.reason

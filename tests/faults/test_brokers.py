@@ -1,0 +1,101 @@
+"""Nothing is lost and nothing is sent twice silently, whatever dies while messages move."""
+
+import os
+import signal
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from tests.faults.incident import QUICK_RESCUE, Incident, recover
+from tests.servers.desk import Desk
+from tests.servers.kafka import KafkaRig, KafkaServer
+from tests.servers.rabbitmq import RabbitRig, RabbitServer
+from tests.servers.relay import Relay
+from tests.servers.rigs import unique
+from tests.servers.stack import Stack, wait_for
+
+SEED = int(os.environ.get("FAULT_SEED", "1"))
+ALWAYS = ["kill web", "flush redis", "cut database", "kill postgres"]
+
+
+@pytest.fixture(scope="module")
+def own_stack():
+    with Stack(QUICK_RESCUE) as stack:
+        yield stack
+
+
+@pytest.fixture(scope="module")
+def own_rabbitmq(tmp_path_factory):
+    server = RabbitServer(tmp_path_factory.mktemp("rabbitmq"))
+    yield server.start()
+    server.kill()
+
+
+def play(incident, collecting, requeueing, count):
+    try:
+        for fault in collecting:
+            incident.collect_through(fault, count)
+        for fault in requeueing:
+            incident.requeue_through(fault, count)
+        incident.drain()
+        print(incident.balance())
+    finally:
+        print(incident.stack.log[-6000:])
+        incident.stack.api("POST", f"sources/{incident.desk.name}/pause")
+
+
+def test_rabbitmq(own_stack, own_rabbitmq):
+    relay = Relay(own_rabbitmq.port)
+    faults = {"kill broker": own_rabbitmq.restart, "cut broker": relay.cut}
+    url = own_rabbitmq.url.replace(str(own_rabbitmq.port), str(relay.port))
+    incident = Incident(own_stack, RabbitRig(own_rabbitmq, "quorum"), SEED, faults, url)
+    play(incident, ["kill collect", *ALWAYS, *faults], ["kill worker", *ALWAYS, *faults], 800)
+    relay.close()
+
+
+def test_kafka(own_stack, tmp_path):
+    server = KafkaServer(tmp_path).start()
+    try:
+        incident = Incident(own_stack, KafkaRig(server), SEED, {"kill broker": server.restart})
+        play(incident, ["kill collect", *ALWAYS, "kill broker"], ["kill worker", *ALWAYS, "kill broker"], 800)
+    finally:
+        server.kill()
+
+
+@pytest.mark.parametrize(("name", "count"), [("redis_stream_rig", 800), ("sqs_rig", 30)])
+def test_other_brokers(own_stack, request, name, count):
+    rig = request.getfixturevalue(name)
+    play(
+        Incident(own_stack, rig, SEED), ["kill postgres", "power cut"], ["kill worker", "cut database"], count
+    )
+
+
+def test_a_quorum_queue_loses_nothing_while_postgresql_is_away(own_stack, own_rabbitmq):
+    """The queue deletes a message at its second redelivery, so one return to the broker would show."""
+    rig = RabbitRig(own_rabbitmq, "quorum")
+    rig.queue = unique("strict.dlq")
+    arguments = {"x-queue-type": "quorum", "x-delivery-limit": 1}
+    rig.channel.queue_declare(rig.queue, durable=True, arguments=arguments)
+    desk = Desk(own_stack, rig.source(unique("orders")))
+    rig.channel.basic_publish("", rig.queue, b"first")
+    desk.expect(open=1)
+    with supervisor_frozen(own_stack):
+        own_stack.kill("postgres")
+        for n in range(50):
+            rig.channel.basic_publish("", rig.queue, b"%d" % n)
+        time.sleep(float(os.environ.get("OUTAGE_SECONDS", "8")))
+    recover(own_stack)
+    wait_for(lambda: own_stack.api("GET", f"sources/{desk.name}").ok)
+    desk.expect(open=51)
+    assert not any(entry["possible_duplicate"] for entry in desk.entries())
+
+
+@contextmanager
+def supervisor_frozen(stack):
+    """So that what dies stays dead."""
+    stack.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        stack.process.send_signal(signal.SIGCONT)
