@@ -49,8 +49,11 @@ class CauseRow:
         return timezone.now() - self.group.last_seen < STILL_ARRIVING
 
     @property
-    def usually_skipped(self) -> bool:
-        return self.group.error_class in _USUALLY_SKIPPED
+    def next_step(self) -> str:
+        """While a cause is still happening, a requeue would only bounce."""
+        if self.arriving:
+            return "runbook"
+        return "skip" if self.group.error_class in _USUALLY_SKIPPED else "requeue"
 
 
 def all_sources() -> QuerySet[Source]:
@@ -75,7 +78,7 @@ def cause_rows(span: TimeRange, source: Source | None = None) -> list[CauseRow]:
 
 
 def runbook_of(group: Group, source: Source | None) -> Runbook:
-    name = source.name if source else group.reporter
+    name = source.name if source else group.reporter.removeprefix("source ")
     return runbook_for(group=group.pk, code=group.code, source=name, error_class=group.error_class)
 
 

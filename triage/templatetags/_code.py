@@ -10,7 +10,7 @@ from pygments.lexers import get_lexer_by_name
 
 LANGUAGES = {"json", "yaml", "bash", "sh", "python", "xml", "javascript", "java", "csharp", "sql"}
 # Beyond this, colours cost more time than they save.
-MAX_HIGHLIGHTED = 100_000
+MAX_HIGHLIGHTED = 40_000
 MAX_FOLD_DEPTH = 12
 
 

@@ -1,0 +1,86 @@
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+
+@pytest.fixture
+def desk(pushed_desk, fail, page):
+    made = pushed_desk()
+    fail(made, 3)
+    page.goto(f"/entries/?source={made.name}")
+    return made
+
+
+def rows(page):
+    return page.locator("#entries tbody tr")
+
+
+def test_the_keyboard_skips_undoes_and_opens(page, desk):
+    _, middle, newest = desk.ids()
+    for key in "jjs":
+        page.keyboard.press(key)
+    expect(page.get_by_label("Reason")).to_be_focused()
+    page.keyboard.type("junk\n")
+    expect(rows(page)).to_have_count(2)
+    assert f"source={desk.name}" in page.url
+    assert desk.ids(state="skipped") == [middle]
+    with page.expect_navigation():
+        page.keyboard.press("u")
+    expect(rows(page)).to_have_count(3)
+
+    page.keyboard.press("?")
+    expect(page.get_by_role("dialog", name="Keyboard")).to_be_visible()
+    for key in ("Escape", "/"):
+        page.keyboard.press(key)
+    expect(page.get_by_label("Search these entries")).to_be_focused()
+    for key in ("Escape", "j", "x", "j", "x", "k"):
+        page.keyboard.press(key)
+    expect(page.get_by_text("2 ticked")).to_be_visible()
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_contain_text(f"Entry {newest}")
+
+
+def test_new_entries_move_neither_the_row_under_the_pointer_nor_a_tick(page, desk, fail):
+    rows(page).first.hover()
+    place = rows(page).first.bounding_box(), rows(page).first.get_attribute("id")
+    fail(desk, 2)
+    expect(page.get_by_role("link", name="Unresolved 5")).to_be_visible()
+    assert (rows(page).first.bounding_box(), rows(page).first.get_attribute("id")) == place
+
+    rows(page).first.get_by_role("checkbox").check()
+    page.get_by_role("button", name="Show now").click()
+    expect(rows(page)).to_have_count(5)
+    assert page.locator("tbody tr:has(:checked)").get_attribute("id") == place[1]
+
+
+def test_a_fold_stays_as_it_was_left_when_the_page_updates(page, desk):
+    entry_id = desk.ids()[0]
+    page.goto(f"/entries/{entry_id}/")
+    page.locator(".code summary").click()
+    desk.run("annotate", ids=[entry_id], note="from elsewhere")
+    expect(page.get_by_text("from elsewhere")).to_be_visible()
+    expect(page.locator(".code").get_by_text("currency")).to_be_hidden()
+
+
+def test_back_and_reload_keep_the_filter(page, desk):
+    page.get_by_label("Class", exact=True).select_option("domain")
+    expect(page).to_have_url(re.compile("class=domain"))
+    page.reload()
+    expect(page.get_by_text("No unresolved entries match")).to_be_visible()
+    page.go_back()
+    expect(rows(page)).to_have_count(3)
+    expect(page.get_by_label("Class", exact=True)).to_have_value("")
+
+
+def test_the_page_says_when_it_is_stale_a_request_failed_or_the_login_expired(page, desk):
+    toasts = page.locator("#toasts")
+    page.context.set_offline(True)
+    page.get_by_label("Class", exact=True).select_option("domain")
+    expect(toasts).to_contain_text("That request failed")
+    expect(toasts).to_contain_text("This page is stale")
+    page.context.set_offline(False)
+    expect(toasts).not_to_contain_text("This page is stale")
+    page.context.clear_cookies()
+    expect(toasts).to_contain_text("Your login has expired")
+    expect(rows(page)).to_have_count(3)

@@ -1,0 +1,76 @@
+import re
+from html import unescape
+from urllib.parse import urlencode
+
+import pytest
+
+from dlq.models import Entry, SavedView
+
+
+def ids_on(response):
+    return [int(each) for each in re.findall(r'<tr id="entry-(\d+)"', response.text)]
+
+
+def link(response, pattern):
+    return unescape(re.search(pattern, response.text)[1])
+
+
+@pytest.mark.parametrize("sort", ["newest", "oldest"])
+def test_paging_shows_every_entry_once_and_keeps_the_filter(viewer, push, connect, sort):
+    wanted = push(70)
+    connect("other")
+    push(3, source="other")
+    first = viewer.get(f"/entries/?source=orders&sort={sort}")
+    second = viewer.get("/entries/" + link(first, r'rel="next" href="([^"]+)"'))
+    assert ids_on(first) + ids_on(second) == sorted(wanted, reverse=sort == "newest")
+
+
+def test_the_filter_still_holds_for_select_all_after_one_skip(admin, push, connect, act):
+    first, *rest = push(4)
+    connect("other")
+    others = push(2, source="other")
+    act(urlencode({"action": "skip", "ids": first, "next": "/entries/?source=orders"}), note="junk")
+    matching = link(admin.get("/entries/?source=orders"), r'name="matching" value="([^"]+)"')
+    action = act(urlencode({"action": "skip", "ids": rest[0], "matching": matching}), note="junk too")
+    assert action.total == 3
+    assert sorted(Entry.objects.filter(state="open").values_list("pk", flat=True)) == others
+
+
+def test_a_search_finds_a_skipped_entry_that_the_plain_list_leaves_out(viewer, push, act):
+    rest = push(3)
+    [wanted] = push(body={"order": "ord-77123"})
+    act(f"action=skip&ids={wanted}", note="junk")
+    assert sorted(ids_on(viewer.get("/entries/"))) == rest
+    assert ids_on(viewer.get("/entries/?q=ord-77123")) == [wanted]
+
+
+def test_htmx_gets_only_the_results_and_no_cache_mixes_them_up_with_the_page(viewer, push):
+    ids = push()
+    response = viewer.get("/entries/", headers={"HX-Request": "true", "HX-Target": "entries"})
+    assert ids_on(response) == ids
+    assert "<html" not in response.text
+    assert "no-store" in response["Cache-Control"]
+
+
+@pytest.mark.parametrize(
+    "query", ["state=asleep", "group=x", "class=odd", "cursor=nonsense", f"group={2**70}"]
+)
+def test_a_bad_filter_is_explained_and_lists_nothing(viewer, push, query):
+    push()
+    response = viewer.get(f"/entries/?{query}")
+    assert (response.status_code, ids_on(response)) == (422, [])
+    assert query.partition("=")[0] in link(response, r'role="alert">([^<]+)')
+
+
+def test_a_viewer_is_offered_no_action(viewer, push):
+    push()
+    assert "/actions/new/" not in viewer.get("/entries/").text + viewer.get("/").text
+
+
+def test_a_saved_view_brings_its_filter_back_for_everyone(operator, viewer, push):
+    ids = push(2)
+    query = link(operator.get("/entries/?source=orders&sort=oldest"), r'name="query" value="([^"]+)"')
+    operator.post("/entries/views/", {"name": "Mine", "query": query})
+    assert ids_on(viewer.get(link(viewer.get("/entries/"), r'href="([^"]+)">Mine<'))) == ids
+    operator.post(f"/entries/views/{SavedView.objects.get().pk}/delete/")
+    assert not SavedView.objects.exists()
