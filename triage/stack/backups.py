@@ -4,7 +4,6 @@ import os
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import IO
 
 from django.db import connection
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -33,7 +32,7 @@ def backup(target: Path) -> None:
     audit.record(COMMAND_LINE, "database.backup", f"file {target.name}")
     with tempfile.NamedTemporaryFile(dir=target.parent, prefix=f".{target.name}.", delete=False) as draft:
         try:
-            _run("pg_dump", "--format=custom", "--compress=1", stdout=draft.file)
+            _run("pg_dump", "--format=custom", "--compress=1", f"--file={draft.name}")
             os.fsync(draft.fileno())
             Path(draft.name).rename(target)
         finally:
@@ -47,17 +46,14 @@ def restore(source: Path) -> None:
             "The database is not empty, and a restore never overwrites one. "
             "Point TRIAGE_DATA_DIR at a new folder, or DATABASE_URL at an empty database."
         )
-    with source.open("rb") as file:
-        _run("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", stdin=file)
+    _run("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", str(source.absolute()))
     sql.run(_PAUSE_ACTIONS)
     audit.record(COMMAND_LINE, "database.restore", f"file {source.name}")
     sql.run("SET statement_timeout = 0")
     sql.run("ANALYZE")
 
 
-def _run(
-    program: str, *options: str, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None
-) -> None:
+def _run(program: str, *options: str) -> None:
     # A client of another major version writes statements that the server may not know.
     major = int(sql.rows("SHOW server_version_num")[0][0]) // 10_000
     path = servers.postgres_program(program, major)
@@ -65,10 +61,8 @@ def _run(
     parameters = conninfo_to_dict(locate.database_url())
     password = {"PGPASSWORD": str(parameters.pop("password"))} if "password" in parameters else {}
     done = subprocess.run(
-        [path, *options, "--no-password", "--dbname", make_conninfo("", **parameters)],
-        stdin=stdin,
-        stdout=stdout,
-        stderr=subprocess.PIPE,
+        [path, "--no-password", "--dbname", make_conninfo("", **parameters), *options],
+        capture_output=True,
         env={"PGCONNECT_TIMEOUT": "10", **os.environ, **password},
         timeout=_LONGEST_SECONDS,
     )
