@@ -18,7 +18,7 @@ from typing import Any
 
 from celery import bootsteps, exceptions, signals
 from celery.worker import state
-from kombu import Exchange, Queue
+from kombu.entity import Exchange, Queue
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ _PROPERTIES = ("correlation_id", "reply_to", "message_id", "priority")
 def capture(app: Any, queue: Any = "celery.dlq") -> None:
     """Publish each task that fails for good to `queue`, which is a name or a `kombu.Queue`."""
     if isinstance(queue, str):
-        queue = Queue(queue, Exchange(queue), routing_key=queue)
+        queue = Queue(queue, Exchange(queue), routing_key=queue)  # type: ignore[no-untyped-call]
 
     class CaptureDeadLetters(bootsteps.StartStopStep):  # type: ignore[misc]
         def __init__(self, consumer: Any, **options: Any) -> None:

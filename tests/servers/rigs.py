@@ -1,4 +1,7 @@
-"""The user's side of a broker: an origin, its dead-letter queue, and a consumer made with a bare client."""
+"""The user's side of a broker: an origin, its dead-letter queue, and a consumer made with a bare client.
+
+Other plugins import this one before pytest does: PYTEST_DONT_REWRITE.
+"""
 
 import time
 import uuid

@@ -74,8 +74,8 @@ class Endpoint:
             if "CERTIFICATE" in str(error.__cause__) or "UNKNOWN_CA" in str(error.__cause__):
                 return network.unreachable(error.__cause__ or error, self.place)
             return BrokerError(
-                f"{self.place} did not complete an AMQP login. RabbitMQ usually takes amqp:// on port 5672 and "
-                "amqps:// on 5671, where it may want a client certificate; 15672 is its management page."
+                f"{self.place} did not complete an AMQP login. RabbitMQ usually takes amqp:// on port 5672 "
+                "and amqps:// on 5671, where it may want a client certificate; 15672 is its management page."
             )
         if isinstance(error, Closed) and error.code == ACCESS_REFUSED:
             return BrokerError("RabbitMQ refused the user name or password.")

@@ -115,15 +115,20 @@ class QueueReceiver(Receiver):
             size += len(body) + len(encoded)
             deliveries.append(self._delivery(method, encoded, body))
         wire.content_bytes -= size
-        # Two batches in flight: the broker sends the next while this one is stored.
-        self._resubscribe(2 * max(1, min(limit, BATCH_BYTES * len(deliveries) // size)))
+        self._adapt(limit, len(deliveries), size)
         return deliveries
+
+    def _adapt(self, limit: int, taken: int, size: int) -> None:
+        """Keep two batches in flight, so that the broker sends the next while this one is stored."""
+        fitting = max(1, BATCH_BYTES * taken // size)
+        wanted = min(2 * limit, 2 * fitting, MAX_PREFETCH)
+        # A quorum queue reorders what is on its way to a cancelled consumer, so growing waits for all of it.
+        all_here = taken + len(self._wire.contents) >= self._prefetch
+        if (wanted > 2 * self._prefetch and all_here) or 4 * fitting < self._prefetch:
+            self._resubscribe(wanted)
 
     def _resubscribe(self, prefetch: int) -> None:
         """A new prefetch count holds only for a new consumer. Unacknowledged messages stay ours."""
-        prefetch = min(prefetch, MAX_PREFETCH)
-        if self._prefetch / 2 <= prefetch <= self._prefetch * 2:
-            return
         self._wire.send(spec.Basic.Cancel(self._tag, nowait=True))
         self._prefetch, self._tag = prefetch, next(self._tags)
         self._wire.methods.clear()

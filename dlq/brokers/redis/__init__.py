@@ -58,7 +58,7 @@ class Redis(Broker):
             raise
 
     def sender(self) -> Sender:
-        return RedisSender(self._endpoint.open(), streams.Fields(self.options))
+        return RedisSender(self._endpoint.open(), streams.Fields(self.options), self.queue)
 
     def discover(self) -> list[str]:
         with closing(self._endpoint.open()) as link:
@@ -102,7 +102,8 @@ class Redis(Broker):
 
 
 class RedisSender(Sender):
-    def __init__(self, link: Link, fields: streams.Fields) -> None:
+    def __init__(self, link: Link, fields: streams.Fields, own_queue: str) -> None:
+        self._own_queue = own_queue
         self._link = link
         self._fields = fields
 
@@ -120,6 +121,8 @@ class RedisSender(Sender):
         deadline = time.monotonic() + SEND_SECONDS - CONNECT_SECONDS
         try:
             kinds = {name: self._kind(name) for name in {each.destination for each in batch}}
+            if time.monotonic() > deadline:
+                raise BrokerError("Redis is too slow to answer.")
         except BrokerError as error:
             return [Result("refused", f"Not sent. {error}")] * len(batch)
         planned = [self._plan(outgoing, kinds[outgoing.destination]) for outgoing in batch]
@@ -143,7 +146,7 @@ class RedisSender(Sender):
         if kind != "list":
             return Result("refused", _missing(outgoing.destination), harmless=True)
         try:
-            return tasks.command(outgoing)
+            return tasks.command(outgoing, giving_back=outgoing.destination == self._own_queue)
         except (ValueError, RecursionError) as error:
             return Result("refused", str(error), harmless=True)
 

@@ -54,13 +54,12 @@ class Endpoint:
         }
 
     def open(self) -> "Link":
-        if not self._host:
-            return Link(redis.UnixDomainSocketConnection(self._path, **self._settings), self.place)
-        if not self._tls:
-            return Link(redis.Connection(self._host, self._port, **self._settings), self.place)
-        secure = _SecureConnection(self._host, self._port, **self._settings)
-        secure.tls = self._tls
-        return Link(secure, self.place)
+        over_tcp = _SecureConnection if self._tls else redis.Connection
+        kind: Any = over_tcp if self._host else redis.UnixDomainSocketConnection
+        address = (self._host, self._port) if self._host else (self._path,)
+        connection = kind(*address, **self._settings)
+        connection.tls = self._tls
+        return Link(connection, self.place)
 
 
 class Link:

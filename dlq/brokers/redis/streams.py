@@ -144,8 +144,8 @@ class StreamReceiver(Receiver):
         self._link.close()
 
     def _read(self, count: int, seconds: float) -> list[Any]:
-        block = ("BLOCK", min(1000, int(seconds * 1000) + 1)) if seconds > 0 else ()
-        reader = ("GROUP", self._group, CONSUMER, "COUNT", count, *block)
+        block: Command = ("BLOCK", min(1000, int(seconds * 1000) + 1)) if seconds > 0 else ()
+        reader: Command = ("GROUP", self._group, CONSUMER, "COUNT", count, *block)
         answer = self._link.call("XREADGROUP", *reader, "STREAMS", self._stream, ">")
         return list(answer[0][1]) if answer else []
 

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 import time
 import uuid
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from msgspec import Raw, Struct
 
 from dlq import amqp
 from dlq.brokers.base import BATCH_BYTES, Delivery, Outgoing, Receiver
-from dlq.brokers.redis.link import Command, Link
+from dlq.brokers.redis.link import Command, Link, Rejected
 from dlq.conventions.values import text
 from dlq.message import ATTEMPT_HEADER, Header, Message
 
@@ -22,6 +23,7 @@ _BINDING = "_kombu.binding."
 _SEPARATOR = b"\x06\x16"
 # From `dlq.capture`: the task's priority, and what that adds to the name of its list.
 _PRIORITY = "triage-priority"
+_SUFFIX = re.compile(r"\W{1,8}\d{1,3}|_{1,8}\d{1,3}")
 _KEPT = ("correlation_id", "reply_to", "message_id")
 
 # Tasks stay in the list until they are stored, so a collector's death leaves nothing to reclaim.
@@ -109,13 +111,18 @@ def _message(envelope: Envelope) -> Message:
     )
 
 
-def command(outgoing: Outgoing) -> Command:
+def command(outgoing: Outgoing, giving_back: bool) -> Command:
     """Raises ValueError for what a worker would only throw away."""
     message, reading = outgoing.message, outgoing.reading
-    if not (message.header("task") or reading.convention == "celery"):
+    if giving_back and not (message.headers or message.properties):
+        return (b"LPUSH", outgoing.destination, message.body or b"")
+    if not (giving_back or message.header("task") or reading.convention == "celery"):
         raise ValueError("This entry is not a Celery task.")
     headers = {header.name: _json(header) for header in message.headers}
-    priority, suffix = msgspec.json.decode(headers.pop(_PRIORITY, b'[0, ""]'), type=tuple[int, str])
+    priority, suffix = 0, ""
+    # The dead-letter queue is one list, whatever a task's priority.
+    if _PRIORITY in headers and not giving_back:
+        priority, suffix = msgspec.json.decode(headers.pop(_PRIORITY), type=tuple[int, str])
     headers[ATTEMPT_HEADER] = Raw(msgspec.json.encode(outgoing.attempt))
     # A worker publishes its retries by this.
     route = {"exchange": "", "routing_key": outgoing.destination}
@@ -130,6 +137,8 @@ def command(outgoing: Outgoing) -> Command:
         message.properties.get("content_type", "application/json"),
         message.properties.get("content_encoding", "utf-8"),
     )
+    if suffix and not _SUFFIX.fullmatch(suffix):
+        raise ValueError(f"The header {_PRIORITY} does not name a priority.")
     return (b"LPUSH", outgoing.destination + suffix, msgspec.json.encode(envelope))
 
 
@@ -151,10 +160,13 @@ def is_queue(link: Link, name: str) -> bool:
 
 
 def _bound(link: Link, key: str) -> set[str]:
-    if link.kind(key) != "set":
+    try:
+        bindings = link.call("SMEMBERS", key)
+    except Rejected:
+        # A user who may see only streams, or a key that is not Celery's.
         return set()
     prefix = key.partition(_BINDING)[0]
-    return {prefix + _queue_of(member).decode(errors="replace") for member in link.call("SMEMBERS", key)}
+    return {prefix + _queue_of(binding).decode(errors="replace") for binding in bindings}
 
 
 def _queue_of(binding: bytes) -> bytes:

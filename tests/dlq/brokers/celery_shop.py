@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import sys
 import time
 from pathlib import Path
 
@@ -35,7 +34,7 @@ def bill(self, order, when):
         if self.request.retries:
             order.clear()  # what is captured must be the message, not what the task left of it
         raise self.retry(exc=KeyError("currency"), countdown=0)
-    record("bill", len(note), when.isoformat(), self.request.retries, "django" in sys.modules)
+    record("bill", len(note), when.isoformat(), self.request.retries, self.request.delivery_info["priority"])
     return len(note)
 
 

@@ -19,6 +19,11 @@ def outgoing(delivery, destination=None):
     return Outgoing(str(uuid.uuid4()), stripped, destination or reading.origin, reading)
 
 
+def given_back(delivery, queue):
+    """A dead letter on its way back to its dead-letter queue, with its reasons still on it."""
+    return Outgoing(str(uuid.uuid4()), delivery.message, queue, conventions.read(delivery.message))
+
+
 def fresh(destination, body=b"{}", headers=(), **properties):
     """An attempt at a message that was never collected."""
     return Outgoing(str(uuid.uuid4()), Message(body, None, list(headers), properties), destination, Reading())

@@ -20,7 +20,7 @@ from kombu import Exchange, Queue
 from dlq import brokers, capture, conventions
 from dlq.brokers.base import BrokerError
 from dlq.message import Header
-from tests.dlq.brokers.sending import collected, outcomes, outgoing, sent
+from tests.dlq.brokers.sending import collected, given_back, outcomes, outgoing, sent
 from tests.servers.rigs import collect, gather, unique
 
 WHEN = datetime(2024, 5, 1, 3, 2, tzinfo=UTC)
@@ -70,6 +70,8 @@ def test_a_failed_task_bounces_and_then_runs_with_its_arguments_fresh_retries_an
     (bill.set(expires=3600) | shop.app.signature("mail")).delay()
     with closing(shop.broker.receiver()) as receiver:
         [failure] = collect(receiver, 1)
+        assert outcomes(sent(shop.broker, [given_back(failure, shop.broker.queue)])) == ["sent"]
+        [failure] = collect(receiver, 1)
         first = conventions.read(failure.message)
         assert (first.convention, first.origin) == ("celery", shop.prefix + shop.queues[1])
         assert (first.error.type, first.consumer, first.deliveries) == ("KeyError", "bill", 2)
@@ -88,7 +90,7 @@ def test_a_failed_task_bounces_and_then_runs_with_its_arguments_fresh_retries_an
     ledger = shop.folder / "ledger"
     assert soon(lambda: ledger.exists() and ledger.read_text().count("\n") == 2)
     ran = msgspec.json.Decoder().decode_lines(ledger.read_bytes())
-    assert ran == [["bill", 10_000, WHEN.isoformat(), 0, False], ["mail", 10_000]]
+    assert ran == [["bill", 10_000, WHEN.isoformat(), 0, 6], ["mail", 10_000]]
     assert shop.broker.consumed(first.origin, [""], [])
 
 
@@ -113,6 +115,11 @@ def test_each_final_failure_is_captured_once_and_nothing_else_is(shop):
         )
     ]
     assert {reading.origin for reading in readings} == {shop.prefix + shop.queues[0]}
+
+
+def test_capturing_needs_none_of_the_products_other_dependencies(pytestconfig):
+    program = "import sys; sys.modules.update(django=None, triage=None, msgspec=None); import dlq.capture"
+    subprocess.run([sys.executable, "-c", program], cwd=pytestconfig.rootpath, check=True, timeout=60)
 
 
 def test_a_misspelt_queue_is_refused(shop):

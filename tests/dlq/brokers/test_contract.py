@@ -11,7 +11,7 @@ import pytest
 from dlq import brokers, conventions
 from dlq.brokers.base import BrokerError, Outgoing
 from dlq.message import Header, Message, Reading
-from tests.dlq.brokers.sending import outcomes, outgoing
+from tests.dlq.brokers.sending import given_back, outcomes, outgoing
 from tests.servers.rigs import collect, gather
 
 RIGS = (
@@ -150,6 +150,13 @@ def test_a_missing_destination_is_refused_and_not_created(rig, receiver):
     assert raised.value.field == "queue"
     assert not rig.exists(missing)
     assert [each.body for each in rig.take(1)] == [second.message.body]
+
+
+def test_an_entry_that_is_given_back_is_the_same_dead_letter(rig, receiver):
+    rig.dead_letter([b"given back"])
+    assert outcomes(send(rig, [given_back(*collect(receiver, 1), rig.queue)])) == ["sent"]
+    [again] = collect(receiver, 1)
+    assert (again.message.body, conventions.read(again.message).origin) == (b"given back", rig.origin)
 
 
 def test_an_imported_message_can_be_sent(rig):

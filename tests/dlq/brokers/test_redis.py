@@ -110,5 +110,28 @@ def test_a_list_keeps_what_is_no_task_and_two_collectors_lose_nothing(rig):
         other.acknowledge(both)
         one.acknowledge(first)
     assert [delivery.message.body for delivery in both] == [b"\xff garbage", b"[1]"]
-    assert outcomes(sent(broker, [outgoing(first[0], queue)])) == ["refused"]
-    assert rig.client.lrange(queue, 0, -1) == [b"third"]
+    work = unique("celery")
+    rig.client.lpush(work, b"waiting")
+    assert outcomes(sent(broker, [outgoing(first[0], work), outgoing(first[0], queue)])) == [
+        "refused",
+        "sent",
+    ]
+    assert rig.client.lrange(queue, 0, -1) == [b"\xff garbage", b"third"]
+
+
+def test_the_documented_permissions_are_enough(rig):
+    commands = (
+        "select type scan xinfo xgroup|create xreadgroup xautoclaim xack xpending xrange xrevrange xadd"
+    )
+    user = unique("user")
+    rig.client.execute_command(
+        "ACL", "SETUSER", user, "on", ">secret", "~orders*", *map("+".__add__, commands.split())
+    )
+    broker = brokers.connect(rig.url.replace("//", f"//{user}:secret@"), rig.queue, {})
+    rig.dead_letter([b"order"])
+    results = sent(broker, [outgoing(*collected(broker, 1))])
+    assert outcomes(results) == ["sent"]
+    assert broker.consumed(rig.origin, [results[0].position], []) is False
+    rig.client.sadd("_kombu.binding.other-app", "x")
+    assert rig.queue in broker.discover()
+    assert "no stream" in broker.inspect("orders-misspelt").problem
