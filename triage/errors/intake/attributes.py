@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 from triage.diagnosis.types import ErrorClass
@@ -37,6 +38,11 @@ def text(value: Any) -> str:
 
 def http_status(value: Any) -> int | None:
     return int(value) if _STATUS.fullmatch(text(value)) else None
+
+
+def moment(at: datetime | None) -> datetime | None:
+    """UTC unless it says otherwise. A time that no clock could show counts as not given."""
+    return at.replace(tzinfo=at.tzinfo or UTC) if at and 2000 <= at.year < 3000 else None
 
 
 def trace_id(value: str) -> str:

@@ -1,6 +1,6 @@
 """Events in our own JSON, whose error may also be an RFC 9457 problem."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache
 from typing import Annotated, Any
 
@@ -86,11 +86,10 @@ def _report(item: EventIn) -> tuple[Report, int]:
         raise checks.invalid(
             "error", "this is required, unless `saga` and `step` report a step that went well."
         )
-    at = item.occurred_at
     report = Report(
         sent and _error(item, sent),
         id=attributes.text(item.id),
-        occurred_at=at.replace(tzinfo=UTC) if at and not at.tzinfo else at,
+        occurred_at=attributes.moment(item.occurred_at),
         release=item.release or "",
         environment=item.environment or "",
         reference=attributes.text(item.reference) or _string(sent and sent.instance),

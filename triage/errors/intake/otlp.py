@@ -141,7 +141,7 @@ def _peer(found: dict[str, Any]) -> str:
 
 
 def _time(nanoseconds: int) -> datetime | None:
-    return datetime.fromtimestamp(nanoseconds / 1e9, UTC) if nanoseconds else None
+    return attributes.moment(datetime.fromtimestamp(nanoseconds / 1e9, UTC))
 
 
 def _plain(pairs: Iterable[KeyValue]) -> dict[str, Any]:

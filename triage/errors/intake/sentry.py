@@ -1,7 +1,7 @@
 """Reading a Sentry event. SDKs differ in most types, and none sends a refused event again, so this is lenient."""
 
 import json
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -90,7 +90,7 @@ def _event(payload: bytes) -> tuple[_Event, bytes]:
         return _decode(payload), payload
     except (msgspec.DecodeError, UnicodeDecodeError):
         # JavaScript SDKs cut text in the middle of a surrogate pair, and others write NaN.
-        loose = json.loads(payload.decode(errors="replace"), parse_constant=str)
+        loose = json.loads(payload.decode(errors="replace"), parse_constant=str, parse_float=str)
         payload = json.dumps(loose, ensure_ascii=False).encode(errors="replace")
     try:
         return _decode(payload), payload
@@ -193,7 +193,6 @@ def _with_fingerprint(error: Error, stated: Any) -> Error:
 
 def _time(value: Any) -> datetime | None:
     try:
-        at = msgspec.convert(value, datetime, strict=False)
+        return attributes.moment(msgspec.convert(value, datetime, strict=False))
     except msgspec.ValidationError:
         return None
-    return at if at.tzinfo else at.replace(tzinfo=UTC)

@@ -18,7 +18,6 @@ from triage.errors.reports import Report
 from triage.problems import Problem
 
 _MOST_REMEMBERED = 50_000
-_EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
 # Only the id is remembered. The statement reads the group and checks the key, so merges and rotations hold.
 _fingerprint_ids: dict[str, int] = {}
 
@@ -121,7 +120,7 @@ def _run_prepared(query: str, values: dict[str, object]) -> tuple[int, ...]:
 
 def believable(at: datetime | None, now: datetime) -> datetime:
     """A sender's wrong clock must not put failures in the future, where no chart shows them."""
-    return at if at and _EARLIEST < at < now else now
+    return min(at or now, now)
 
 
 def _row(event: Incoming, at: datetime, fingerprint_id: int | None) -> dict[str, object]:

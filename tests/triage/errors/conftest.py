@@ -1,0 +1,34 @@
+import pytest
+
+from triage.access.roles import COMMAND_LINE
+from triage.errors import policy, services
+
+
+@pytest.fixture(autouse=True)
+def _rules_do_not_outlive_a_test():
+    policy.forget()
+    yield
+    policy.forget()
+
+
+@pytest.fixture
+def service(db):
+    return services.save(COMMAND_LINE, "billing")
+
+
+@pytest.fixture
+def send(api):
+    """`send("message", type=…, release=…)` reports one event, and returns the id of its group."""
+
+    def report(message, type="shop.Oddity", stack="", **fields):
+        event = {"service": "billing", "error": {"type": type, "message": message, "stack": stack}, **fields}
+        response = api("POST", "events", event)
+        assert response.status_code == 201, response.content
+        return api("GET", "events?limit=1").json()["items"][0]["group"]
+
+    return report
+
+
+@pytest.fixture
+def group(api):
+    return lambda group_id: api("GET", f"groups/{group_id}").json()

@@ -1,0 +1,149 @@
+"""The pages, and the timeline."""
+
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from triage.access.models import AuditRecord
+from triage.errors import timeline
+from triage.errors.models import ClassRule, ErrorCode, Event, Group, MaskRule
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def test_every_page_shows_markup_as_text(api, admin, send):
+    words = dict.fromkeys(("service", "release", "code", "dependency", "saga", "step", "reference"), MARKUP)
+    group_id = send(MARKUP, type=MARKUP, stack=MARKUP, context={MARKUP: MARKUP}, **words)
+    admin.post(f"/groups/{group_id}/note/", {"note": MARKUP})
+    admin.post("/classes/", {"name": MARKUP, "class": "domain", "message": MARKUP})
+    admin.post("/masks/", {"field": MARKUP + "x"})
+    admin.post("/codes/", {"code": MARKUP, "class": "domain", "message": MARKUP})
+    event = Event.objects.get()
+    pages = [
+        "/groups/",
+        f"/groups/{group_id}/",
+        f"/groups/{group_id}/merge/",
+        "/events/",
+        f"/events/{event.pk}/",
+    ]
+    pages += [
+        "/services/",
+        f"/services/{event.service_id}/",
+        "/classes/",
+        "/masks/",
+        "/codes/",
+        f"/timeline/?q={MARKUP}",
+    ]
+    for page in pages:
+        html = admin.get(page).content.decode()
+        assert "&lt;img" in html and "<img src=x" not in html, page
+
+
+def test_revealing_needs_an_operator_and_is_audited(viewer, operator, send):
+    send("Login failed: password=hunter2", context={"token": "t0ps3cret"})
+    page = Event.objects.get().get_absolute_url()
+    masked = operator.get(page).content
+    assert b"hunter2" not in masked and b"t0ps3cret" not in masked
+    assert viewer.post(f"{page}reveal/").status_code == 403
+    revealed = operator.post(f"{page}reveal/").content
+    assert b"hunter2" in revealed and b"t0ps3cret" in revealed
+    assert AuditRecord.objects.get(verb="reveal").actor == "operator"
+
+
+def test_a_refused_form_keeps_what_was_typed(operator, send):
+    page = f"/groups/{send('odd')}/"
+    refused = operator.post(f"{page}resolve/", {"root_cause": "A stale cache"})
+    assert refused.status_code == 422 and b"A stale cache" in refused.content
+    operator.post(
+        f"{page}resolve/", {"root_cause": "A stale cache", "class": "programmer", "save_rule": "on"}
+    )
+    assert b"A stale cache" in operator.get(page).content and ClassRule.objects.exists()
+    assert b"No group matches" in operator.get("/groups/").content
+
+
+def test_a_group_is_merged_by_its_address_and_its_page_leads_on(operator, send):
+    a, b = send("apples"), send("pears")
+    assert operator.post(f"/groups/{a}/merge/", {"into": "soon"}).status_code == 422
+    operator.post(f"/groups/{a}/merge/", {"into": f"http://localhost/groups/{b}/"})
+    assert operator.get(f"/groups/{a}/").url == f"/groups/{b}/"
+
+
+def test_a_preview_saves_nothing(operator, send):
+    send("apples")
+    html = operator.post("/classes/", {"preview": "", "class": "domain", "message": "app"}).content
+    assert b"It would match 1 group<" in html and not ClassRule.objects.exists()
+
+
+def test_viewers_change_nothing_and_see_no_key(viewer, operator, service):
+    form = {"name": "x", "class": "domain", "code": "x", "field": "x", "retention_days": "1"}
+    for page in ("/classes/", "/masks/", "/codes/", "/services/", service.get_absolute_url()):
+        assert viewer.post(page, form).status_code == 403
+    assert not (ClassRule.objects.exists() or MaskRule.objects.exists() or ErrorCode.objects.exists())
+    shown = [
+        service.key.encode() in each.get(service.get_absolute_url()).content for each in (viewer, operator)
+    ]
+    assert shown == [False, True]
+
+
+@pytest.mark.parametrize(("page", "most"), [("/groups/", 6), ("/groups/{}/", 30), ("/events/", 6)])
+def test_pages_take_a_fixed_number_of_queries(api, viewer, page, most):
+    events = [{"service": f"s{n % 7}", "error": "odd", "fingerprint": str(n % 30)} for n in range(400)]
+    api("POST", "events", events)
+    page = page.format(Group.objects.first().pk)
+    viewer.get(page)
+    with CaptureQueriesContext(connection) as queries:
+        assert viewer.get(page).status_code == 200
+    assert len(queries) <= most
+
+
+def test_a_support_reference_leads_to_its_story_with_causes_first(api, send):
+    def at(seconds):
+        return (timezone.now() - timedelta(seconds=seconds)).isoformat()
+
+    send(
+        "third",
+        service="shop",
+        id="c",
+        causation_id="b",
+        occurred_at=at(30),
+        reference="REF-1",
+        correlation_id="o1",
+    )
+    send("second", service="mail", id="b", causation_id="m-1", occurred_at=at(20), correlation_id="o1")
+    send("first", message_id="m-1", occurred_at=at(10))
+    send("unrelated", correlation_id="o2")
+    items = api("GET", "timeline?q=REF-1").json()["items"]
+    assert [each["where"] for each in items] == ["billing", "mail", "shop"]
+
+
+def test_ids_that_cause_each_other_still_make_a_timeline(send):
+    send("one", id="a", causation_id="b"), send("two", id="b", causation_id="a")
+    assert len(timeline.find("a").moments) == 2
+
+
+def test_a_saga_shows_which_steps_were_undone_and_which_failed(api):
+    def step(name, **more):
+        return {"service": "shop", "correlation_id": "o1", "saga": "checkout", "step": name, **more}
+
+    forward = [step("greet"), step("reserve"), step("charge"), step("ship", error="No van")]
+    back = [step("charge", compensation=True, error="No refund"), step("reserve", compensation=True)]
+    api("POST", "events", forward + back)
+    steps = {"greet": "done", "reserve": "undone", "charge": "undo failed", "ship": "failed"}
+    assert api("GET", "timeline?q=o1").json()["sagas"] == {"checkout": steps}
+    assert Group.objects.count() == 2 and Event.objects.filter(failed_compensation=True).count() == 1
+
+
+def test_a_masked_id_is_neither_found_nor_shown(api, send):
+    send("odd", correlation_id="ann@example.com", reference="REF-1")
+    assert not timeline.find("ann@example.com").moments
+    response = api("GET", "timeline?q=REF-1")
+    assert response.json()["items"] and b"ann@" not in response.content
+
+
+def test_an_id_that_everything_shares_gives_a_bounded_timeline(api):
+    api("POST", "events", [{"service": "shop", "error": "odd", "correlation_id": "same"}] * 250)
+    found = timeline.find("same")
+    assert (len(found.moments), found.truncated) == (timeline.MOST_MOMENTS, True)
