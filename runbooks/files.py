@@ -7,11 +7,11 @@ from typing import Any
 
 import yaml
 
-from runbooks import markup
+from runbooks import markup, shipped
 from runbooks.document import Document
 from runbooks.editing import Refused
 from runbooks.forms import MAX_BODY, RunbookForm
-from runbooks.models import MATCH_FIELDS, Version
+from runbooks.models import BUILT_IN, MATCH_FIELDS, Version
 
 MAX_FILE_BYTES = 4 * MAX_BODY
 _KEYS = {name.removeprefix("error_"): name for name in ("title", "slug", *MATCH_FIELDS)}
@@ -44,7 +44,10 @@ def read(folder: Path, name: PurePosixPath) -> File:
     remarks = Document(body).remarks
     if ignored := [key for key in front if key not in _KEYS]:
         remarks.append(f"Ignored in the front matter: {', '.join(ignored)}. Known: {', '.join(_KEYS)}.")
-    return File(str(name), form.cleaned_data["slug"], form.content, remarks)
+    slug, content = form.cleaned_data["slug"], form.content
+    if slug in BUILT_IN and not any(content[field] for field in MATCH_FIELDS):
+        content |= {field: shipped.content(slug)[field] for field in MATCH_FIELDS}
+    return File(str(name), slug, content, remarks)
 
 
 def _text(path: Path) -> str:

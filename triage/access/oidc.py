@@ -39,10 +39,17 @@ def start(request: HttpRequest) -> HttpResponse:
 def finish(request: HttpRequest) -> dict[str, Any]:
     """The verified claims of the person whom the provider has sent back."""
     with _provider() as client:
-        token = client.authorize_access_token(request)
+        token = client.authorize_access_token(
+            request,
+            claims_options={
+                "iss": {"essential": True, "value": client.server_metadata["issuer"]},
+                "aud": {"essential": True, "value": settings.OIDC_CLIENT_ID},
+                "sub": {"essential": True},
+            },
+        )
         if "userinfo" not in token:
             raise _failed("the provider sent no ID token")
-        claims = dict(token["userinfo"])
+        claims = {name: value for name, value in token["userinfo"].items() if value is not None}
         # Some providers keep their ID tokens small, and give the groups only here.
         if groups(claims) is None and client.server_metadata.get("userinfo_endpoint"):
             more = client.userinfo(token=token)

@@ -1,0 +1,143 @@
+"""Single sign-on against an OpenID provider on loopback."""
+
+import socket
+
+import pytest
+import requests
+from django.test import Client
+
+from tests.triage.access.provider import CLIENT_ID, CLIENT_SECRET, Provider, new_key
+from triage.access.models import User
+
+pytestmark = pytest.mark.django_db
+
+
+@pytest.fixture(scope="module")
+def provider():
+    provider = Provider()
+    yield provider
+    provider.server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def configured(settings, provider):
+    settings.OIDC_ISSUER = provider.url
+    settings.OIDC_CLIENT_ID, settings.OIDC_CLIENT_SECRET = CLIENT_ID, CLIENT_SECRET
+    settings.OIDC_GROUPS = {"admin": ["sre"], "operator": ["on-call"], "viewer": ["staff"]}
+
+
+@pytest.fixture
+def authorize(provider):
+    """Go to the provider as the person with these claims, and return where it sends them back to."""
+
+    def visit(client, **claims):
+        provider.claims = {"sub": "1", "preferred_username": "kim", "groups": ["staff"]} | claims
+        there = client.get("/login/sso/?next=/runbooks/").url
+        return requests.get(there, allow_redirects=False, timeout=5).headers["Location"]
+
+    return visit
+
+
+def logged_in(client):
+    return client.get("/account/").status_code == 200
+
+
+def test_the_code_flow_logs_in_with_pkce(client, authorize, trail):
+    assert client.get(authorize(client, groups=["staff", "on-call"])).url == "/runbooks/"
+    assert "kim, with the operator role" in client.get("/account/").text
+    assert client.session.get_expiry_age() == 12 * 3600
+    assert trail() == [("single sign-on", "user.create", "user:kim"), ("kim", "login", "user:kim")]
+
+
+def test_groups_are_read_at_each_login_and_no_group_means_no_entry(client, authorize, trail):
+    for group, role in [("sre", "admin"), ("staff", "viewer")]:
+        client.get(authorize(client, groups=[group], preferred_username=f"kim-{group}"))
+        assert list(User.objects.values_list("username", "role")) == [("kim-sre", role)]
+    later = Client()
+    assert later.get(authorize(later, groups=["sales"])).status_code == 403
+    assert not logged_in(later)
+    assert not logged_in(client)
+    assert trail()[-1][1] == "login.refused"
+
+
+def test_a_stranger_in_no_group_gets_no_account(client, authorize):
+    assert client.get(authorize(client, groups=None)).status_code == 403
+    assert not User.objects.exists()
+
+
+def test_groups_may_be_nested_in_the_claims(client, authorize, settings):
+    settings.OIDC_GROUPS_CLAIM = "realm_access.roles"
+    client.get(authorize(client, realm_access={"roles": ["sre"]}))
+    assert User.objects.get().role == "admin"
+
+
+def test_the_same_name_and_address_never_take_over_a_local_account(client, authorize, dana):
+    client.get(authorize(client, preferred_username="Dana", email=dana.email))
+    assert client.session["_auth_user_id"] != str(dana.pk)
+    assert User.objects.get(subject="1").username.startswith("Dana+")
+    assert User.objects.get(pk=dana.pk).issuer == ""
+
+
+def test_a_disabled_person_stays_out_and_nobody_gets_a_password(client, authorize, admin):
+    client.get(authorize(client))
+    kim = User.objects.get(username="kim")
+    assert admin.post(f"/users/{kim.pk}/link/").status_code == 409
+    admin.post(f"/users/{kim.pk}/", {})
+    assert client.get(authorize(client)).status_code == 403
+    assert not logged_in(client)
+
+
+def test_a_callback_works_only_once_and_only_in_the_browser_that_began_it(client, authorize):
+    callback, other = authorize(client), Client()
+    assert other.get(callback).status_code == 401
+    assert not logged_in(other)
+    assert [client.get(callback).status_code for _ in range(2)] == [302, 401]
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"nonce": "other"},
+        {"aud": "other"},
+        {"aud": "other", "azp": CLIENT_ID},
+        {"iss": "http://127.0.0.1/other"},
+        {"exp": 1},
+        {"sub": ""},
+    ],
+    ids=str,
+)
+def test_an_id_token_that_was_not_made_for_this_login_is_refused(client, authorize, wrong):
+    assert client.get(authorize(client, **wrong)).status_code == 401
+    assert not User.objects.exists()
+
+
+def test_an_id_token_signed_with_another_key_is_refused(client, authorize, provider, monkeypatch):
+    monkeypatch.setattr(provider, "signing_key", new_key())
+    assert "bad_signature" in client.get(authorize(client)).text
+    assert not User.objects.exists()
+
+
+def test_groups_are_fetched_when_the_id_token_has_none(client, authorize, provider, monkeypatch):
+    monkeypatch.setattr(provider, "details", {"groups": ["on-call"]})
+    client.get(authorize(client, groups=None))
+    assert User.objects.get().role == "operator"
+
+
+def test_a_wrong_client_secret_is_named(client, authorize, settings):
+    settings.OIDC_CLIENT_SECRET = "old"
+    assert "invalid_client" in client.get(authorize(client)).text
+
+
+def test_a_provider_that_is_down_leaves_the_local_login(client, settings):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        settings.OIDC_ISSUER = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        response = client.get("/login/sso/")
+    assert response.status_code == 503
+    assert "did not answer" in response.text
+    assert 'name="password"' in response.text
+
+
+def test_a_provider_under_another_name_is_refused(client, provider, monkeypatch):
+    monkeypatch.setattr(provider, "issuer", f"{provider.url}/other")
+    assert "another name" in client.get("/login/sso/").text
