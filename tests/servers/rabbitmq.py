@@ -31,6 +31,7 @@ class RabbitServer:
         self.url = f"amqp://guest:guest@127.0.0.1:{self.port}/"
         self.management_url = f"http://127.0.0.1:{self.management_port}"
         self.processes = []
+        self.killable_at = 0
         folder.mkdir(parents=True, exist_ok=True)
         plugins = ["rabbitmq_management"] * management + ["rabbitmq_auth_mechanism_ssl"] * bool(certificates)
         (folder / "plugins").write_text(f"[{','.join(plugins)}].")
@@ -59,6 +60,7 @@ class RabbitServer:
 
     def kill(self):
         """As `kill -9` does. The data stays."""
+        time.sleep(max(0, self.killable_at - time.monotonic()))
         while self.processes:
             process = self.processes.pop()
             with suppress(ProcessLookupError):
@@ -137,6 +139,9 @@ class RabbitRig(Rig):
         channel.queue_declare(self.queue, durable=True, arguments=kind)
         channel.queue_bind(self.origin, self.exchange, "order.*")
         channel.queue_bind(self.queue, dead, ROUTING_KEY)
+        if queue_type == "quorum":
+            # A new quorum queue is registered on disk lazily, and is lost if the node dies before then.
+            server.killable_at = time.monotonic() + 3
 
     @property
     def channel(self):
