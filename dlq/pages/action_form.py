@@ -20,7 +20,7 @@ class ActionForm(forms.Form):
         label="Body",
         required=False,
         strip=False,
-        widget=forms.Textarea({"rows": 14, "spellcheck": "false"}),
+        widget=forms.Textarea({"rows": 10, "spellcheck": "false"}),
         help_text="Masked values that you leave alone are sent as they were. The original is kept.",
     )
     ramp = forms.BooleanField(

@@ -9,10 +9,10 @@ from django.views.decorators.http import require_POST
 from dlq import showing
 from dlq.message import Message
 from dlq.models import Entry
-from dlq.pages import summaries
 from dlq.payloads import edit as edits
 from triage.access.roles import Role, actor_of, requires
 from triage.errors import policy
+from triage.errors.groups import runbook_of
 from triage.problems import Problem
 
 MOST_LINKED = 20
@@ -41,7 +41,7 @@ def _show(request: HttpRequest, details: showing.Details) -> HttpResponse:
         "entry": entry,
         "details": details,
         "linked": linked.order_by("pk")[:MOST_LINKED],
-        "runbook": summaries.runbook_of(entry.group, entry.source),
+        "runbook": runbook_of(entry.group),
         "target": f"ids={entry.pk}&next=/entries/{entry.pk}/",
     }
     return render(request, "dlq/entry.html", context)

@@ -10,6 +10,7 @@ from dlq import counts
 from dlq.models import Source
 from dlq.pages import actions, connect, summaries
 from triage.access.roles import Role, requires
+from triage.alerts.models import Channel
 from triage.charts import time_range
 from triage.errors.models import Service
 
@@ -46,6 +47,7 @@ def guide(request: HttpRequest) -> HttpResponse:
         "base_url": settings.BASE_URL,
         "brokers": connect.adapters(),
         "has_source": Source.objects.exists(),
+        "has_channel": Channel.objects.exists(),
         "has_service": Service.objects.exists(),
     }
     return render(request, "dlq/guide.html", context)

@@ -10,12 +10,12 @@ from django.utils import timezone
 
 from dlq import counts
 from dlq.models import Source
-from runbooks.matching import runbook_for
 from runbooks.models import Runbook
 from triage.charts import TimeRange
 from triage.diagnosis.advice import ADVICE, Advice
 from triage.diagnosis.types import ErrorClass
 from triage.errors import changes, trends
+from triage.errors.groups import runbook_of
 from triage.errors.models import Group
 
 TOP_CAUSES = 5
@@ -72,14 +72,9 @@ def cause_rows(span: TimeRange, source: Source | None = None) -> list[CauseRow]:
     top = counts.top_groups(TOP_CAUSES, source.pk if source else None)
     trend = trends.sparklines("group", [group.pk for group, _ in top], span.start, only="entries")
     return [
-        CauseRow(group, depth, trend[group.pk], changes.change_before(group), runbook_of(group, source))
+        CauseRow(group, depth, trend[group.pk], changes.change_before(group), runbook_of(group))
         for group, depth in top
     ]
-
-
-def runbook_of(group: Group, source: Source | None) -> Runbook:
-    name = source.name if source else group.reporter.removeprefix("source ")
-    return runbook_for(group=group.pk, code=group.code, source=name, error_class=group.error_class)
 
 
 def arrivals(span: TimeRange, source: Source | None = None) -> dict[str, Any]:

@@ -48,11 +48,13 @@ class EntryTable(tables.Table):  # type: ignore[misc]
     def render_error(self, record: Entry) -> str:
         error = self.errors[record.pk]
         return format_html(
-            '<a class="title" href="/entries/{}/" title="{}">{}</a> <span class="muted">{}</span>',
+            '<a class="title" href="/entries/{}/" title="{}">{}</a> <span class="muted">{}</span>'
+            '<div class="narrow-only clip mono muted">{}</div>',
             record.pk,
             f"{error.type} {error.message}"[:300],
             error.type.rpartition(".")[2] or ("Error" if error.message else "No error reported"),
             error.message[:200],
+            self.keys.get(record.pk, "")[:100],
         )
 
     def render_key(self, record: Entry) -> str:
