@@ -16,7 +16,7 @@ import django
 import structlog
 from django.core.management import call_command
 
-from triage.stack import locate, servers
+from triage.stack import StackError, locate, servers
 from triage.stack.processes import Seat, die_with_parent, owning, signal_group
 
 log = structlog.get_logger()
@@ -46,10 +46,10 @@ class Child(ABC):
 
     def start(self) -> None:
         self.seat.vacate(self.stop_signal, STOP_SECONDS)
+        self._started_at, self._restart_at = time.monotonic(), None
         with self.seat.offer() as seat:
             self.pid = self._spawn(seat)
             self.seat.record(self.pid)
-        self._started_at, self._restart_at = time.monotonic(), None
 
     def keep_alive(self) -> None:
         """Restart it if it has died: at once, unless it keeps dying."""
@@ -61,8 +61,11 @@ class Child(ABC):
             self._quick_deaths = self._quick_deaths + 1 if now - self._started_at < STEADY_SECONDS else 0
             self._restart_at = now + min(self._quick_deaths * 0.5, 10)
             log.warning("process died, restarting it", process=self.name, exit_code=code)
-        if now >= self._restart_at and self.seat.is_free():
-            self.start()
+        try:
+            if now >= self._restart_at and self.seat.is_free():
+                self.start()
+        except (OSError, StackError) as error:  # A full disk, say, must not take the other children down.
+            log.error("cannot restart process", process=self.name, error=str(error))
 
     def ask_to_stop(self) -> None:
         if self.pid and self.exit_code() is None:

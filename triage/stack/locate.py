@@ -48,7 +48,7 @@ def socket_dir(data: Path) -> Path:
 
 
 def embedded_database_url(data: Path, name: str = "triage") -> str:
-    return f"postgresql://triage@/{name}?host={socket_dir(data)}"
+    return f"postgresql://triage@/{name}?host={socket_dir(data)}&port=5432"
 
 
 def embedded_redis_url(data: Path) -> str:

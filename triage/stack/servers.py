@@ -75,7 +75,7 @@ def postgres_ready(data: Path) -> bool:
     """Whether PostgreSQL answers. The first time that it does, this makes our database."""
     try:
         with psycopg.connect(
-            locate.embedded_database_url(data, "postgres"), port=5432, autocommit=True, connect_timeout=5
+            locate.embedded_database_url(data, "postgres"), autocommit=True, connect_timeout=5
         ) as connection:
             if not connection.execute("SELECT FROM pg_database WHERE datname = 'triage'").rowcount:
                 connection.execute("CREATE DATABASE triage")
@@ -108,7 +108,7 @@ def _create_cluster(cluster: Path) -> None:
     options = ["--username=triage", "--auth=trust", "--encoding=UTF8", "--locale=C"]
     options += ["--locale-provider=builtin", "--builtin-locale=C.UTF-8"]
     with _handed_over(draft) as ((files,), access):
-        command = [postgres_program("initdb"), "-D", files, *options]
+        command = [str(postgres_program("initdb")), "-D", files, *options]
         done = subprocess.run(command, capture_output=True, text=True, timeout=300, **access)
     if done.returncode:
         raise StackError(f"Could not create a database in {cluster}: {done.stderr.strip()}")

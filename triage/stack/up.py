@@ -92,6 +92,8 @@ def _prepare_database() -> str | None:
 
 def _greeting(data: Path, link: str | None) -> str:
     lines = [f"DLQ Triage is running at {locate.base_url()}", f"Its data folder is {data}"]
+    if "*" in os.environ["TRIAGE_ALLOWED_HOSTS"]:
+        lines.append("Set TRIAGE_BASE_URL to the address that people use: links in alerts are made from it.")
     if link:
         lines.append(f"Create the first admin with this one-time link: {link}")
     return "\n".join(["", *lines, "Ctrl-C stops everything.", ""])

@@ -95,10 +95,22 @@ def test_it_starts_after_a_power_cut_with_its_data(own):
     assert query(own, "SELECT * FROM kept_too") == [(43,)]
 
 
-def test_ctrl_c_stops_everything_and_a_lost_key_then_destroys_nothing(own):
-    assert own.stop(signal.SIGINT) == 0
+def test_ctrl_c_finishes_the_request_in_hand_and_stops_everything(own):
+    with socket.create_connection(("127.0.0.1", own.port), timeout=30) as client:
+        client.sendall(
+            b"GET /readyz HTTP/1.1\r\nHost: x\r\nContent-Length: 1\r\nExpect: 100-continue\r\n\r\n"
+        )
+        assert client.recv(100).startswith(b"HTTP/1.1 100")
+        own.process.send_signal(signal.SIGINT)
+        wait_for(Seat(own.data, "collect").is_free)
+        client.sendall(b"x")
+        assert client.recv(100).startswith(b"HTTP/1.1 200")
+    assert own.process.wait(60) == 0
     assert still_running(own) == []
 
+
+def test_a_lost_key_is_explained_and_destroys_nothing(own):
+    own.stop()
     key_file = own.data / "secret-key"
     key = key_file.read_text()
     key_file.unlink()

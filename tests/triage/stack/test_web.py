@@ -7,6 +7,7 @@ import psycopg
 import pytest
 import requests
 
+from tests.servers.stack import wait_for
 from triage.stack import web
 
 
@@ -85,3 +86,16 @@ def test_probes_answer_to_any_host_name_and_pages_do_not(stack):
         return requests.get(stack.url + path, headers={"Host": "10.1.2.3"}, timeout=30).status_code
 
     assert [status("/healthz"), status("/readyz"), status("/login/")] == [200, 200, 400]
+
+
+def test_a_download_streams_from_the_database_and_gives_its_connection_back(stack, source):
+    push(stack, line(source) * 3)
+    assert len(stack.api("GET", "entries/export", params={"source": source}).text.splitlines()) == 3
+    downloading = """
+        SELECT FROM pg_stat_activity WHERE application_name = 'triage web' AND backend_start > %s
+    """
+    with psycopg.connect(stack.database_url, autocommit=True) as connection:
+        before = connection.execute("SELECT now()").fetchone()
+        for _ in range(20):
+            stack.api("GET", "entries/export", params={"source": source})
+        wait_for(lambda: connection.execute(downloading, before).rowcount <= web.default_processes(), 10)
