@@ -1,5 +1,6 @@
 """What a runbook may hold, whether it comes from the editor or from a file."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from django import forms
@@ -18,6 +19,14 @@ def _choice(label: str, names: tuple[str, ...]) -> forms.ChoiceField:
         choices=[("", "Any"), *((name, name) for name in names)],
         error_messages={"invalid_choice": f"Use one of {', '.join(names)}."},
     )
+
+
+def id_in(query: Mapping[str, Any], name: str) -> int | None:
+    """A mangled link still shows its runbook, only without the alert or group."""
+    try:
+        return int(forms.IntegerField(min_value=1, max_value=MAX_ID).clean(query.get(name)))
+    except forms.ValidationError:
+        return None
 
 
 class LabelsField(forms.CharField):
@@ -47,11 +56,17 @@ class BodyField(forms.CharField):
 class RunbookForm(forms.Form):
     title = forms.CharField(max_length=200)
     slug = forms.SlugField(label="Address", max_length=100, help_text="As in /runbooks/ADDRESS/.")
-    body = BodyField(label="Markdown", max_length=MAX_BODY, widget=forms.Textarea({"rows": 26}))
+    body = BodyField(
+        label="Markdown",
+        max_length=MAX_BODY,
+        widget=forms.Textarea({"rows": 26}),
+        error_messages={"required": "The runbook has no text."},
+    )
     group = forms.IntegerField(label="Group id", required=False, min_value=1, max_value=MAX_ID)
     code = forms.CharField(label="Error code", required=False, max_length=200)
     source = forms.CharField(required=False, max_length=200)
-    error_class = _choice("Class", CLASSES)
+    # Django moves declared fields off the class, so this does not hide the form's own `error_class`.
+    error_class = _choice("Class", CLASSES)  # type: ignore[assignment]
     condition = _choice("Alert condition", CONDITIONS)
     labels = LabelsField(
         label="Alertmanager labels",
@@ -76,10 +91,7 @@ class EditorForm(RunbookForm):
     base = forms.IntegerField(widget=forms.HiddenInput, min_value=0, max_value=2**31 - 1, initial=0)
 
 
-class AlertForm(forms.Form):
+class TickForm(forms.Form):
     alert = forms.IntegerField(min_value=1, max_value=MAX_ID)
-
-
-class TickForm(AlertForm):
     tick = forms.CharField(required=False, max_length=MAX_BODY)
     untick = forms.CharField(required=False, max_length=MAX_BODY)

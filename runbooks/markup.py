@@ -34,7 +34,8 @@ _URL_SCHEMES = {"http", "https", "mailto", "tel", "slack"}
 
 
 def parse(text: str) -> list[Token]:
-    return _markdown.parse(text)
+    """Text pasted from a wiki has no-break spaces, which would undo a heading or break a copied command."""
+    return _markdown.parse(text.replace("\xa0", " "))
 
 
 def html(tokens: Sequence[Token]) -> SafeString:

@@ -8,7 +8,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from runbooks import editing, files, ticks
 from runbooks.document import Document
-from runbooks.forms import AlertForm, TickForm
+from runbooks.forms import TickForm, id_in
 from runbooks.models import Revision, Runbook
 from runbooks.views.guard import needs
 
@@ -56,12 +56,13 @@ def page(request: HttpRequest, slug: str) -> HttpResponse:
     if not Runbook.objects.filter(slug=slug).exists() and editing.history(slug).exists():
         return redirect("runbooks:history", slug)  # an old notification still links here
     runbook = get_object_or_404(Runbook, slug=slug)
-    alert = alert_of(request)
-    document = Document(runbook.body, alert=alert, group=runbook.group)
+    alert, group = id_in(request.GET, "alert"), id_in(request.GET, "group") or runbook.group
+    document = Document(runbook.body, alert=alert, group=group)
     latest = ticks.latest(alert) if alert else {}
     context = {
         "runbook": runbook,
         "alert": alert,
+        "group": group,
         "document": document,
         "blocks": [
             (block, [(step, latest.get(step.text)) for step in block.steps]) for block in document.blocks
@@ -69,12 +70,6 @@ def page(request: HttpRequest, slug: str) -> HttpResponse:
         "done": sum(step.text in latest and latest[step.text].done for step in document.steps),
     }
     return render(request, "runbooks/page.html", context)
-
-
-def alert_of(request: HttpRequest) -> int | None:
-    """A mangled link still shows the runbook, only without its alert."""
-    query = AlertForm(request.GET)
-    return query.cleaned_data["alert"] if query.is_valid() else None
 
 
 @needs("add_tick")

@@ -10,10 +10,9 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from runbooks import editing, files, sections, shipped
 from runbooks.document import Document
-from runbooks.forms import MAX_BODY, EditorForm
+from runbooks.forms import MAX_BODY, EditorForm, id_in
 from runbooks.models import BUILT_IN, MATCH_FIELDS, Revision, Runbook, Via
 from runbooks.views.guard import needs
-from runbooks.views.reading import alert_of
 
 form_page = require_http_methods(["GET", "HEAD", "POST"])
 
@@ -44,7 +43,7 @@ def _editor(request: HttpRequest, latest: Revision | None, initial: dict[str, An
         slug, base, note = (form.cleaned_data[name] for name in ("slug", "base", "note"))
         try:
             runbook = editing.save(slug, form.content, base=base, author=_name(request), note=note)
-            alert = alert_of(request)
+            alert = id_in(request.GET, "alert")
             return redirect(runbook.get_absolute_url() + (f"?alert={alert}" if alert else ""))
         except editing.Conflict as conflict:
             context |= _conflict(form, conflict) if latest else _taken(form)

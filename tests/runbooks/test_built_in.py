@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from django.core.management import get_commands, load_command_class
-from django.urls import resolve
+from django.urls import is_valid_path
 
 from runbooks import editing, markup, shipped
 from runbooks.document import Document
@@ -32,8 +32,9 @@ def test_a_built_in_runbook_is_finished(slug):
 
 def test_every_link_leads_to_a_page():
     links = set(re.findall(r"\]\((/[^)]*)\)", "".join(BODIES.values()))) | set(markup.BUTTONS.values())
-    for link in [*links, "/alerts/1/panel/", *markup.button_targets(1, None).values()]:
-        assert resolve(urlsplit(link).path).kwargs.get("slug", "depth") in BUILT_IN, link
+    links |= {"/alerts/1/panel/", *markup.button_targets(1, None).values()}
+    assert sorted(link for link in links if not is_valid_path(urlsplit(link).path)) == []
+    assert set(re.findall(r"/runbooks/([\w-]+)/", " ".join(links))) <= BUILT_IN | {"new"}
 
 
 def test_every_command_can_be_pasted():

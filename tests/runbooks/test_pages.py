@@ -1,9 +1,9 @@
 import pytest
-from django.db.models import ProtectedError
 
 from runbooks import editing
 from runbooks.models import Revision, Runbook, Tick
 from tests.servers.people import logged_in
+from triage.alerts.models import Rule
 
 BODY = "## Triage steps\n1. Look\n2. Think [Requeue](triage:requeue)"
 PAGE = {"title": "Payments", "slug": "pay", "body": BODY, "source": "orders", "base": 0}
@@ -100,14 +100,9 @@ def test_a_built_in_runbook_cannot_be_deleted(operator):
     assert "cannot be deleted" in operator.post("/runbooks/depth/delete/", follow=True).text
 
 
-def test_a_deletion_that_a_foreign_key_forbids_is_explained_and_leaves_no_revision(
-    operator, pay, monkeypatch
-):
-    def protected(runbook):
-        raise ProtectedError("protected", {operator.user})
-
-    monkeypatch.setattr(Runbook, "delete", protected)
-    assert "in use by" in operator.post("/runbooks/pay/delete/", follow=True).text
+def test_a_runbook_that_a_rule_uses_cannot_be_deleted(operator, pay):
+    Rule.objects.create(name="deep", condition="depth", threshold=1, runbook=pay)
+    assert "in use by rule deep" in operator.post("/runbooks/pay/delete/", follow=True).text
     assert not editing.history("pay").first().deleted
 
 
@@ -117,6 +112,10 @@ def test_from_an_alert_the_page_loads_its_panel_and_its_buttons_act_on_it(viewer
     assert 'href="/alerts/7/do/requeue/"' in live
     assert "<p>Look</p>" in mangled
     assert "/alerts/7" not in mangled
+
+
+def test_from_a_group_the_buttons_lead_back_to_it(viewer, pay):
+    assert 'href="/groups/3/" class="button' in viewer.get("/runbooks/pay/?group=3").text
 
 
 def test_ticks_belong_to_one_alert_and_stay_with_their_step_through_edits(operator, pay):

@@ -43,8 +43,9 @@ def page(slug="pay"):
         "\ufeff" + FILE,
         FILE.replace("\n", "\r\n"),
         "\n" + FILE.replace("class", "Class").replace("-\n", "- \n"),
+        FILE.replace("# Z", "#\xa0Z"),
     ],
-    ids=["plain", "mark", "crlf", "untidy"],
+    ids=["plain", "mark", "crlf", "untidy", "no-break spaces"],
 )
 def test_a_file_gives_its_title_text_and_matching_as_written(sync, text):
     printed = sync({"pay.md": text})

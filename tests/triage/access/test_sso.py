@@ -140,4 +140,4 @@ def test_a_provider_that_is_down_leaves_the_local_login(client, settings):
 
 def test_a_provider_under_another_name_is_refused(client, provider, monkeypatch):
     monkeypatch.setattr(provider, "issuer", f"{provider.url}/other")
-    assert "another name" in client.get("/login/sso/").text
+    assert "mismatching_issuer" in client.get("/login/sso/").text
