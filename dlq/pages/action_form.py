@@ -9,9 +9,9 @@ from django.http import QueryDict
 from dlq.models import Kind
 
 NEEDS_REASON = (Kind.SKIP, Kind.ANNOTATE, Kind.ERASE)
-# A change to one of these changes what is sent or where, so it needs a new preview.
-_PREVIEWED = ("to", "include_duplicates", "body", "set_path", "set_value", "remove")
-_SENDING = (*_PREVIEWED, "ramp", "rate")
+# A change to one of these changes what is sent, where or how fast, so it needs a new preview.
+_SENDING = ("ramp", "rate", "to", "include_duplicates", "body", "set_path", "set_value", "remove")
+_AS_TYPED = ("note", "ramp", "rate", "to", "include_duplicates")
 
 
 class ActionForm(forms.Form):
@@ -60,23 +60,20 @@ class ActionForm(forms.Form):
     @property
     def digest(self) -> str:
         """Tells whether the form still says what the preview on screen was made from."""
-        given = getattr(self, "cleaned_data", {})
-        return hashlib.sha256(repr([given.get(name) or "" for name in _PREVIEWED]).encode()).hexdigest()
+        given = self.cleaned_data if self.is_bound else {"ramp": "ramp" in self.fields}
+        return hashlib.sha256(repr([given.get(name) or "" for name in _SENDING]).encode()).hexdigest()
 
     def choices(self) -> dict[str, Any]:
         """As fields of an `ActionRequest`."""
         given = self.cleaned_data
-        chosen = {
-            name: given[name]
-            for name in ("note", "ramp", "rate", "to", "include_duplicates")
-            if name in given
-        }
-        edit = {
-            "set_json": {given["set_path"]: given["set_value"]}
-            if given.get("set_path") or given.get("set_value")
-            else {},
-            "remove": [path.strip() for path in given.get("remove", "").split(",") if path.strip()],
-        }
+        chosen: dict[str, Any] = {name: given[name] for name in _AS_TYPED if name in given}
+        return {**chosen, "edit": self._edit()}
+
+    def _edit(self) -> dict[str, Any] | None:
+        given = self.cleaned_data
         if "body" in given:
-            return {**chosen, "edit": {"body": given["body"]}}
-        return {**chosen, "edit": edit if any(edit.values()) else None}
+            return {"body": given["body"]}
+        path, value = given.get("set_path"), given.get("set_value")
+        values = {path: value} if path or value else {}
+        removed = [each.strip() for each in given.get("remove", "").split(",") if each.strip()]
+        return {"set_json": values, "remove": removed} if values or removed else None

@@ -34,7 +34,7 @@ MEANINGS = {
     "cancelled": "not touched",
     "waiting": "safe here",
 }
-_TABS = {
+_TABS: dict[str, tuple[str, dict[str, bool | None]]] = {
     "people": ("By people", {"automatic": False}),
     "unfinished": ("Unfinished", {"finished_at": None}),
     "automatic": ("Automatic", {"automatic": True}),

@@ -24,7 +24,7 @@ MOST_VIEWS = 50
 ANY = "any"
 TABS = [("unresolved", "Unresolved"), *State.choices, (ANY, "All")]
 # What can be done to the entries of each tab, beside annotating them.
-_BULK = {
+_BULK: dict[str, list[Kind]] = {
     State.QUEUED: [],
     State.REQUEUED: [Kind.ERASE],
     State.SKIPPED: [Kind.REOPEN, Kind.ERASE],
@@ -59,7 +59,7 @@ def _results(request: HttpRequest, state: str) -> dict[str, Any]:
     oldest_first = request.GET.get("sort") == "oldest"
     page = listing.page(wanted, PAGE_SIZE, request.GET.get("cursor"), oldest_first=oldest_first)
     actor = actor_of(request)
-    kinds = [*_BULK.get(state, [Kind.REQUEUE, Kind.SKIP]), Kind.ANNOTATE]  # type: ignore[call-overload]
+    kinds = [*_BULK.get(state, [Kind.REQUEUE, Kind.SKIP]), Kind.ANNOTATE]
     allowed = [kind for kind in kinds if actor.has(Role.ADMIN if kind == Kind.ERASE else Role.OPERATOR)]
     return {
         "wanted": wanted,

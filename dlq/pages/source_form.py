@@ -42,7 +42,7 @@ class SourceForm(forms.Form):
     retry_to = forms.CharField(
         label="Where automatic retries may go",
         required=False,
-        help_text="Queues or topics, separated by commas. Origin headers are written by whoever published.",
+        help_text="Queues or topics, separated by commas. Empty: orders for orders.dlq, and so on.",
     )
     retention_days = forms.IntegerField(
         label="Days to keep resolved entries", help_text="Unresolved entries are never deleted."
@@ -64,7 +64,7 @@ class SourceForm(forms.Form):
         if self.saved_url:
             self.fields["url"].required, self.fields["url"].help_text = False, _KEPT
         shown = source or Source()
-        self.initial |= {name: getattr(shown, name) for name in ("name", "queue", *_SETTINGS)}
+        self.initial.update({name: getattr(shown, name) for name in ("name", "queue", *_SETTINGS)})
         self.initial["retry_to"] = ", ".join(shown.retry_to)
 
     def _add(self, option: Option) -> None:

@@ -67,7 +67,7 @@ class EntryTable(tables.Table):  # type: ignore[misc]
 
     def render_source(self, record: Entry) -> str:
         return format_html(
-            '<div class="clip brief" title="Origin: {}">{}</div>', origin_of(record), record.source
+            '<div class="clip brief" title="Origin: {}">{}</div>', record.origin or "not known", record.source
         )
 
     def render_state(self, record: Entry) -> str:
@@ -78,10 +78,6 @@ class EntryTable(tables.Table):  # type: ignore[misc]
 
     def render_failed_at(self, record: Entry) -> str:
         return ui.ago(record.failed_at)
-
-
-def origin_of(entry: Entry) -> str:
-    return entry.origin or "not known"
 
 
 def _keys_of(entries: Sequence[Entry]) -> dict[int, str]:

@@ -25,6 +25,16 @@ def test_a_choice_that_changes_what_is_sent_is_previewed_first(operator, push, f
     assert "EUR" in operator.get(f"/entries/{entry_id}/revisions/1/").text
 
 
+def test_turning_waves_off_is_previewed_first(operator, push, form_of):
+    push(12)
+    url = "/actions/new/?action=requeue&source=orders"
+    again = operator.post(url, form_of(operator.get(url)) | {"ramp": "", "confirm": ""})
+    assert "all at once" in again.text
+    assert not Action.objects.exists()
+    operator.post(url, form_of(again) | {"confirm": ""})
+    assert not Action.objects.get().ramp
+
+
 def test_editing_a_body_keeps_its_masked_values(operator, push, form_of, work, http_service):
     [entry_id] = push(body='{"password": "hunter2-secret", "n": 1}')
     url = f"/actions/new/?action=requeue&ids={entry_id}&edit=body"
