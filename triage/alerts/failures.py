@@ -1,0 +1,140 @@
+"""Conditions on groups, which sources and services share."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+from django.db.models import Count, F, Q, QuerySet, Sum
+from django.db.models.functions import Greatest
+
+from triage.alerts import sources
+from triage.alerts.conditions import Condition, Finding, Overlap, Watchers
+from triage.alerts.models import Rule, Severity
+from triage.diagnosis.types import ErrorClass
+from triage.errors.models import Event, Group, Rollup, Service
+
+NEW_FOR = timedelta(days=1)
+QUIET_AFTER = timedelta(hours=1)
+# A service's error often comes just ahead of its dead letter, whose page says more.
+HEAD_START = timedelta(seconds=4)
+SPIKE_WINDOW = timedelta(minutes=5)
+BASELINE = timedelta(days=1)
+SMALLEST_SPIKE = 20
+# Failures by group, for each (source, service), of which one is empty.
+Tallies = defaultdict[tuple[str, str], dict[int, int]]
+
+
+def _of_services(rollups: QuerySet[Rollup]) -> Tallies:
+    summed = rollups.filter(service_id__gt=0).values_list("service_id", "group").annotate(total=Sum("count"))
+    rows = list(summed.filter(total__gt=0))
+    names = dict(Service.objects.filter(pk__in={row[0] for row in rows}).values_list("pk", "name"))
+    found: Tallies = defaultdict(dict)
+    for service_id, group_id, count in rows:
+        found["", names[service_id]][group_id] = count
+    return found
+
+
+def _new_causes(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
+    recent = Q(created_at__gt=now - NEW_FOR) | Q(regressed_at__gt=now - NEW_FOR)
+    new = Group.objects.standing().filter(recent, state=Group.State.OPEN)
+    faults = new.alias(since=Greatest("created_at", "regressed_at")).filter(since__lte=now - HEAD_START)
+    faults = faults.exclude(error_class__in=[ErrorClass.DOMAIN, ErrorClass.VALIDATION])
+    found = _of_services(Rollup.objects.filter(group__in=faults, minute__gt=now - QUIET_AFTER))
+    for held in sources.get().holding(list(new.values_list("pk", flat=True))):
+        found[held.source, ""][held.group_id] = held.depth
+    watchers = Watchers(rules)
+    for (source, service), counts in found.items():
+        for rule in watchers.of(source, service):
+            if causes := {group_id: count for group_id, count in counts.items() if count >= rule.threshold}:
+                yield Finding(
+                    rule, f"New or returned cause in {source or service}", source, service, causes=causes
+                )
+
+
+def _unknown_spikes(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
+    start = (now - SPIKE_WINDOW).replace(second=0, microsecond=0) + timedelta(minutes=1)
+    unknown = Rollup.objects.filter(group__error_class=ErrorClass.UNKNOWN)
+    lately = unknown.filter(minute__gte=start)
+    found, source_ids = _of_services(lately), {}
+    rows = lately.filter(source_id__gt=0).values_list("source_id", "group").annotate(Sum("count"))
+    arrived = {(source_id, group_id): count for source_id, group_id, count in rows}
+    # Entries that have been dealt with are no longer a reason to page.
+    for held in sources.get().holding({group_id for _, group_id in arrived}):
+        if count := arrived.get((held.source_id, held.group_id)):
+            found[held.source, ""][held.group_id], source_ids[held.source] = count, held.source_id
+    spiking = {subject: causes for subject, causes in found.items() if sum(causes.values()) >= SMALLEST_SPIKE}
+    if not spiking:
+        return
+    service_ids = dict(
+        Service.objects.filter(name__in=[name for _, name in spiking]).values_list("name", "pk")
+    )
+    before = unknown.filter(
+        Q(source_id__in=source_ids.values()) | Q(service_id__in=service_ids.values()),
+        minute__gte=start - BASELINE,
+        minute__lt=start,
+    )
+    totals = {
+        (a, b): count for a, b, count in before.values_list("source_id", "service_id").annotate(Sum("count"))
+    }
+    watchers = Watchers(rules)
+    for (source, service), causes in spiking.items():
+        usual = totals.get((source_ids.get(source, 0), service_ids.get(service, 0)), 0) * (
+            SPIKE_WINDOW / BASELINE
+        )
+        count = sum(causes.values())
+        summary = f"{count:,} unknown errors in {source or service} in 5 min, against a usual {usual:,.1f}"
+        for rule in watchers.of(source, service):
+            if count >= rule.threshold * usual:
+                yield Finding(rule, summary, source, service, causes=causes)
+
+
+def _failed_compensations(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
+    """These do not mend themselves, so each counts until someone resolves its group."""
+    unmended = Q(fingerprint__group__resolved_at=None) | Q(
+        received_at__gt=F("fingerprint__group__resolved_at")
+    )
+    events = Event.objects.filter(unmended, failed_compensation=True, fingerprint__isnull=False)
+    found: defaultdict[str, dict[int, int]] = defaultdict(dict)
+    for service, group_id, count in events.values_list("service__name", "fingerprint__group").annotate(
+        Count("pk")
+    ):
+        found[service][group_id] = count
+    watchers = Watchers(rules)
+    for service, causes in found.items():
+        count = sum(causes.values())
+        summary = f"{count:,} failed {'compensation' if count == 1 else 'compensations'} in {service}"
+        for rule in watchers.of(service=service):
+            if count >= rule.threshold:
+                yield Finding(rule, summary, service=service, causes=causes)
+
+
+CONDITIONS = (
+    Condition(
+        "new-cause",
+        "New or returned cause",
+        1,
+        "failures of that cause",
+        ("source", "service"),
+        _new_causes,
+        overlap=Overlap.YIELDS,
+    ),
+    Condition(
+        "unknown-spike",
+        "Spike of unknown errors",
+        5,
+        "times the usual rate",
+        ("source", "service"),
+        _unknown_spikes,
+        severity=Severity.WARNING,
+        overlap=Overlap.FOLLOWS,
+    ),
+    Condition(
+        "compensation-failed",
+        "Failed compensation",
+        1,
+        "failed compensations",
+        ("service",),
+        _failed_compensations,
+        each_counts=True,
+    ),
+)

@@ -1,0 +1,7 @@
+from triage.alerts import delivery, evaluation, upkeep
+from triage.scheduling import every
+
+every(1)(evaluation.run)
+every(0.5)(delivery.Courier().deliver)
+every(60)(upkeep.resend)
+every(3_600)(upkeep.remove_expired)

@@ -1,0 +1,109 @@
+"""A round's working copy of the alerts in play, read and written in a few queries however many they are."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any
+
+from django.db.models import F, Q
+
+from triage.alerts.conditions import CONDITIONS
+from triage.alerts.models import RANK, Alert, Cause, Channel, Rule, Silence, Step
+
+# A finding that returns this soon after resolving is the same alert.
+REOPENS_WITHIN = timedelta(minutes=2)
+_COLUMNS = [field.name for field in Alert._meta.concrete_fields if not field.primary_key]
+
+
+class Ledger:
+    def __init__(self, now: datetime) -> None:
+        self.now = now
+        in_play = Q(resolved_at=None) | Q(resolved_at__gt=now - REOPENS_WITHIN) | Q(paged__gt=0)
+        self.alerts = {alert.pk: alert for alert in Alert.objects.filter(in_play).order_by("pk")}
+        self.unresolved = {alert.key: alert for alert in self.alerts.values() if not alert.resolved_at}
+        self.rules: dict[int | None, Rule] = {}  # of the alerts that were found in this round
+        self.silences = list(Silence.objects.filter(until__gt=now).order_by("-until"))
+        # By alert, each group that it has had, and when that left.
+        self.causes: defaultdict[int, dict[int, datetime | None]] = defaultdict(dict)
+        rows = Cause.objects.filter(alert__in=Alert.objects.filter(in_play))
+        for alert_id, group_id, left_at in rows.values_list("alert", "group", "left_at"):
+            self.causes[alert_id][group_id] = left_at
+        self._changed: dict[int, Alert] = {}
+        self._steps: list[Step] = []
+        self._joined: list[Cause] = []
+
+    def add(self, alerts: list[Alert]) -> None:
+        for alert in Alert.objects.bulk_create(alerts):
+            self.alerts[alert.pk] = self.unresolved[alert.key] = alert
+
+    def change(self, alert: Alert, **values: Any) -> None:
+        for name, value in values.items():
+            if getattr(alert, name) != value:
+                setattr(alert, name, value)
+                self._changed[alert.pk] = alert
+
+    def note(self, alert: Alert, kind: Step.Kind, text: str = "", actor: str = "") -> None:
+        self._steps.append(Step(alert=alert, kind=kind, text=text, actor=actor, at=self.now))
+
+    def join(self, alert: Alert, group_ids: Collection[int]) -> None:
+        heard = self.silence_of(alert) is None
+        self.causes[alert.pk].update(dict.fromkeys(group_ids))
+        self._joined += [
+            Cause(alert=alert, group_id=each, joined_at=self.now, heard=heard) for each in group_ids
+        ]
+
+    def mark(self, alert: Alert, group_ids: Collection[int], left_at: datetime | None) -> None:
+        if group_ids:
+            self.causes[alert.pk].update(dict.fromkeys(group_ids, left_at))
+            Cause.objects.filter(alert=alert, group__in=group_ids).update(left_at=left_at)
+
+    def tellers(self, group_ids: Collection[int]) -> defaultdict[int, list[Cause]]:
+        """By group, where people have heard of it since it was last resolved."""
+        found: defaultdict[int, list[Cause]] = defaultdict(list)
+        if group_ids:
+            since = Q(group__resolved_at=None) | Q(joined_at__gt=F("group__resolved_at"))
+            stored = Cause.objects.filter(since, group__in=group_ids, heard=True).select_related("alert")
+            for cause in stored.only("joined_at", "alert__rule", "alert__condition", "alert__severity"):
+                found[cause.group_id].append(cause)
+            for cause in self._joined:
+                if cause.heard:
+                    found[cause.group_id].append(cause)
+        return found
+
+    def silence_of(self, alert: Alert) -> Silence | None:
+        return next((silence for silence in self.silences if silence.matches(alert)), None)
+
+    def audience(self, alert: Alert) -> set[int]:
+        """The ids of the channels that it notifies."""
+        condition = CONDITIONS.get(alert.condition)
+        return self._routes.get(alert.rule_id) or (
+            self._channels if condition and condition.notifies_all else set()
+        )
+
+    def speaks_for(self, teller: Alert, alert: Alert) -> bool:
+        """Whether a page from `teller` reaches everyone that `alert` would, and as loudly."""
+        return RANK[teller.severity] >= RANK[alert.severity] and self.audience(teller) >= self.audience(alert)
+
+    def save(self) -> None:
+        Alert.objects.bulk_create(
+            self._changed.values(), update_conflicts=True, unique_fields=["id"], update_fields=_COLUMNS
+        )
+        Cause.objects.bulk_create(
+            self._joined,
+            update_conflicts=True,
+            unique_fields=["alert", "group"],
+            update_fields=["joined_at", "left_at", "heard"],
+        )
+        Step.objects.bulk_create(self._steps)
+
+    @cached_property
+    def _channels(self) -> set[int]:
+        return set(Channel.objects.values_list("pk", flat=True))
+
+    @cached_property
+    def _routes(self) -> dict[int | None, set[int]]:
+        routes: defaultdict[int | None, set[int]] = defaultdict(set)
+        for rule_id, channel_id in Rule.channels.through.objects.values_list("rule_id", "channel_id"):
+            routes[rule_id].add(channel_id)
+        return routes

@@ -1,0 +1,102 @@
+"""`/metrics`. Every figure is read from PostgreSQL, so any web process gives the same answer."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Count, Sum
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from triage import sql
+from triage.alerts.conditions import CONDITIONS
+from triage.alerts.models import Alert, Channel, Notification, Total
+from triage.diagnosis.types import ErrorClass
+from triage.errors.models import Group
+from triage.models import Heartbeat
+
+BREAKER_STATES = {"closed": 0, "half-open": 1, "open": 2}
+Rows = Iterable[Sequence[Any]]  # label values, then the figure
+_readers: list[Callable[[], Iterable[Metric]]] = []
+
+
+def register(reader: Callable[[], Iterable[Metric]]) -> None:
+    if reader not in _readers:
+        _readers.append(reader)
+
+
+def gauge(name: str, words: str, labels: Sequence[str], rows: Rows) -> Metric:
+    return _filled(GaugeMetricFamily(f"triage_{name}", words, labels=labels), rows)
+
+
+def counter(name: str, words: str, labels: Sequence[str], rows: Rows) -> Metric:
+    return _filled(CounterMetricFamily(f"triage_{name}", words, labels=labels), rows)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, rows: Rows) -> Metric:
+    for *values, figure in rows:
+        family.add_metric(values, figure)
+    return family
+
+
+@transaction.atomic
+def rising(name: str, labels: Iterable[str], read: Callable[[], Mapping[str, int]]) -> Rows:
+    """For each label, the sum of the rises of a figure. Prometheus would take a fall for a restart."""
+    sql.lock(f"metric {name}")  # before reading: an older reading stored after a newer one would count twice
+    figures = read()
+    stored = Total.objects.filter(series__startswith=f"{name} ").in_bulk()
+    totals = {label: stored.get(f"{name} {label}") or Total(f"{name} {label}", 0, 0) for label in labels}
+    for label, row in totals.items():
+        figure = figures.get(label, 0)
+        row.total, row.last = row.total + max(0, figure - row.last), figure
+    Total.objects.bulk_create(
+        totals.values(), update_conflicts=True, unique_fields=["series"], update_fields=["last", "total"]
+    )
+    return [(label, row.total) for label, row in totals.items()]
+
+
+def _events() -> dict[str, int]:
+    return dict(Group.objects.values_list("error_class").annotate(Sum("events")))
+
+
+def _own() -> Iterator[Metric]:
+    beats = dict.fromkeys(("scheduler", "alerts", "worker", "collector"), 0.0)
+    beats |= {beat.role: beat.at.timestamp() for beat in Heartbeat.objects.all()}
+    yield gauge(
+        "heartbeat_timestamp_seconds", "When each role last worked; 0 for never.", ["role"], beats.items()
+    )
+    yield counter("event_failures", "Error events.", ["class"], rising("events", ErrorClass, _events))
+    rows = Alert.objects.unresolved().values_list("condition", "state").annotate(Count("pk"))
+    alerts = {(condition, state): count for condition, state, count in rows}
+    keys = [(condition, state) for condition in CONDITIONS for state in ("firing", "acknowledged")]
+    yield gauge(
+        "alerts", "Unresolved alerts.", ["condition", "state"], [(*key, alerts.get(key, 0)) for key in keys]
+    )
+    yield from _channels()
+
+
+def _channels() -> Iterator[Metric]:
+    channels = list(Channel.objects.defer("credentials"))
+    pending = Notification.objects.filter(state=Notification.State.PENDING)
+    waiting = dict(pending.values_list("channel").annotate(Count("pk")))
+    yield gauge("channels", "Channels that exist.", [], [(len(channels),)])
+    rows: list[Any] = [(each.name, waiting.get(each.pk, 0)) for each in channels]
+    yield gauge("notifications_pending", "Notifications in the outbox.", ["channel"], rows)
+    rows = [(each.name, BREAKER_STATES[each.breaker_state]) for each in channels]
+    yield gauge("channel_breaker_state", "0 closed, 1 half-open, 2 open.", ["channel"], rows)
+    rows = [(each.name, "delivered", each.deliveries) for each in channels]
+    rows += [(each.name, "failed", each.failures) for each in channels]
+    yield counter("notification_tries", "Tries at delivering a notification.", ["channel", "result"], rows)
+
+
+class _Everything(Collector):
+    def collect(self) -> Iterator[Metric]:
+        for reader in (_own, *_readers):
+            yield from reader()
+
+
+def exposition() -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Everything())
+    return generate_latest(registry)

@@ -1,0 +1,40 @@
+"""Putting notices in the outbox. Call these inside the transaction that changes the alert."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+import msgspec
+
+from triage.alerts.models import Channel, Notification
+from triage.alerts.transports import TRANSPORTS
+from triage.alerts.transports.base import Notice, Reason
+
+_REMINDERS = (Reason.REPEAT, Reason.RESEND)
+
+
+def send(notices: Sequence[Notice], audiences: Mapping[int, Collection[int]]) -> None:
+    """`audiences` holds channel ids, by alert id."""
+    if not notices:
+        return
+    kinds = dict(Channel.objects.values_list("pk", "kind"))
+    pending = Notification.objects.filter(state=Notification.State.PENDING, alert__in=audiences)
+    # Reminders must not pile up behind a channel that is down.
+    waiting = set(pending.values_list("alert", "channel"))
+    Notification.objects.bulk_create(
+        Notification(
+            alert_id=each.alert_id, channel_id=channel, reason=each.reason, notice=msgspec.to_builtins(each)
+        )
+        for each in notices
+        for channel in audiences[each.alert_id]
+        if TRANSPORTS[kinds[channel]].takes(each)
+        and not (each.reason in _REMINDERS and (each.alert_id, channel) in waiting)
+    )
+
+
+def follow_up(notices: Sequence[Notice]) -> None:
+    """To the channels that were told of the alert, whatever its rule names now."""
+    audiences = defaultdict(list)
+    told = Notification.objects.filter(alert__in=[each.alert_id for each in notices])
+    for alert_id, channel_id in told.values_list("alert", "channel").distinct():
+        audiences[alert_id].append(channel_id)
+    send(notices, audiences)

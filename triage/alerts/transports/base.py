@@ -1,0 +1,142 @@
+"""What a transport is given, and what it must do."""
+
+from abc import ABC, abstractmethod
+from datetime import datetime
+from enum import StrEnum
+from typing import ClassVar
+from urllib.parse import SplitResult, urlsplit
+
+from msgspec import Struct
+
+TIMEOUT_SECONDS = 10
+
+
+class Reason(StrEnum):
+    FIRING = "firing"
+    AGAIN = "again"  # a cause joined it, or it grew worse
+    REPEAT = "repeat"
+    RESEND = "resend"  # for a receiver that forgets an alert unless it keeps hearing of it
+    ACKNOWLEDGED = "acknowledged"
+    RESOLVED = "resolved"
+    TEST = "test"
+
+
+_HEADINGS = {
+    Reason.AGAIN: "Firing again",
+    Reason.REPEAT: "Still firing",
+    Reason.ACKNOWLEDGED: "Acknowledged",
+    Reason.RESOLVED: "Resolved",
+    Reason.TEST: "Test",
+}
+
+
+class TopCause(Struct):
+    title: str
+    error_class: str
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.count:,} × {self.title} ({self.error_class})"
+
+
+class Notice(Struct, kw_only=True):
+    """What a notification says. Its text is masked, and still needs escaping."""
+
+    reason: Reason
+    id: int = 0  # the same in every try
+    alert_id: int = 0
+    episode: int = 1
+    replaces: int = 0  # an earlier episode, to close where a receiver pages only once for each key
+    rule: str
+    condition: str
+    severity: str
+    source: str = ""
+    service: str = ""
+    summary: str
+    depth: int | None = None
+    oldest: str = ""
+    causes: list[TopCause] = []
+    leads_with_cause: bool = False
+    change: str = ""
+    acknowledged_by: str = ""
+    url: str
+    runbook_url: str
+    base_url: str
+    fired_at: datetime
+    resolved_at: datetime | None = None
+
+    @property
+    def headline(self) -> str:
+        cause = f": {self.causes[0].title}" if self.leads_with_cause else ""
+        return " ".join(f"{self.summary}{cause}".split())
+
+    @property
+    def title(self) -> str:
+        return f"[{_HEADINGS.get(self.reason, self.severity.capitalize())}] {self.headline}"
+
+    @property
+    def facts(self) -> dict[str, str]:
+        facts = {
+            "Source": self.source,
+            "Service": self.service,
+            "Depth": "" if self.depth is None else f"{self.depth:,}",
+            "Oldest age": self.oldest,
+            "Top causes": "\n".join(map(str, self.causes)),
+            "Change": self.change,
+            "Acknowledged by": self.acknowledged_by,
+        }
+        return {name: value for name, value in facts.items() if value}
+
+    @property
+    def text(self) -> str:
+        lines = {**self.facts, "Alert": self.url, "Runbook": self.runbook_url}
+        return "\n".join(f"{name}: {value}".replace("\n", "\n    ") for name, value in lines.items())
+
+
+class Failure(Exception):
+    """Its words are shown and logged, so they never quote the URL. `final`: this notice can never succeed."""
+
+    def __init__(self, words: str, *, final: bool = False, retry_after: float = 0) -> None:
+        super().__init__(words)
+        self.final = final
+        self.retry_after = retry_after
+
+
+class Transport(ABC):
+    """One way to reach people. Making one checks its settings without the network, and raises `Failure`."""
+
+    label: ClassVar[str]
+    example: ClassVar[str]
+    schemes: ClassVar[tuple[str, ...]] = ("http", "https")
+    reasons: ClassVar[set[Reason]] = {Reason.FIRING, Reason.AGAIN, Reason.REPEAT, Reason.RESOLVED}
+
+    def __init__(self, url: str, secret: str = "") -> None:
+        self.url = url
+        self.secret = secret
+        self.check()
+
+    @classmethod
+    def takes(cls, notice: Notice) -> bool:
+        return notice.reason in cls.reasons
+
+    def check(self) -> None:
+        try:
+            parts = self.parts
+            good = parts.scheme in self.schemes and (parts.hostname or "").encode("idna") and parts.port != 0
+        except ValueError:
+            good = False
+        if not good or " " in self.url:
+            raise Failure(f"it should look like {self.example}")
+
+    @property
+    def parts(self) -> SplitResult:
+        return urlsplit(self.url)
+
+    @property
+    def address(self) -> str:
+        """For showing. A path or a query can be a credential."""
+        return f"{self.parts.scheme}://{self.parts.netloc.rpartition('@')[2]}"
+
+    @abstractmethod
+    def send(self, notice: Notice) -> None:
+        """Return once the receiver has taken it, or raise `Failure`."""

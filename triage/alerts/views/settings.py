@@ -1,0 +1,124 @@
+"""Rules, channels and silences."""
+
+from django.contrib import messages
+from django.db.models import Count, Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from triage.access.forms import posted
+from triage.access.roles import Role, actor_of, requires
+from triage.alerts import channels, rules, silences
+from triage.alerts.conditions import CONDITIONS
+from triage.alerts.models import Channel, Notification, Rule, Silence
+from triage.alerts.transports import TRANSPORTS
+from triage.alerts.views.forms import ChannelForm, RuleForm, SilenceForm, refusals
+from triage.paging import newest_first
+from triage.problems import Problem
+
+PAGE = 50
+
+
+@requires(Role.VIEWER)
+def rule_list(request: HttpRequest) -> HttpResponse:
+    text = request.GET.get("q", "").strip()
+    wanted = Q(name__icontains=text) | Q(source=text) | Q(service=text) | Q(condition=text) if text else Q()
+    page = newest_first(rules.for_showing().filter(wanted), PAGE, request.GET.get("cursor"))
+    rows = [(rule, CONDITIONS.get(rule.condition)) for rule in page.items]
+    return render(request, "alerts/rules.html", {"page": page, "rows": rows})
+
+
+@requires(Role.ADMIN)
+def edit_rule(request: HttpRequest, rule_id: int | None = None) -> HttpResponse:
+    rule = get_object_or_404(Rule, pk=rule_id) if rule_id is not None else None
+    form = RuleForm(posted(request), initial=rules.settings_of(rule) if rule else request.GET.dict())
+    form.fields["condition"].disabled = rule is not None
+    if form.is_valid():
+        with refusals(form):
+            saved = rules.save(actor_of(request), rules.parse(form.cleaned_data), rule)
+            messages.success(request, f"The rule {saved.name} is saved.")
+            return redirect("/rules/")
+    return render(
+        request, "alerts/rule.html", {"form": form, "rule": rule, "conditions": CONDITIONS.values()}
+    )
+
+
+@requires(Role.ADMIN)
+@require_POST
+def delete_rule(request: HttpRequest, rule_id: int) -> HttpResponse:
+    rules.delete(actor_of(request), get_object_or_404(Rule, pk=rule_id))
+    return redirect("/rules/")
+
+
+@requires(Role.VIEWER)
+def channel_list(request: HttpRequest) -> HttpResponse:
+    pending = Notification.objects.filter(state=Notification.State.PENDING)
+    waiting = dict(pending.values_list("channel").annotate(Count("pk")))
+    context = {
+        "rows": [
+            (each, waiting.get(each.pk, 0)) for each in Channel.objects.defer("credentials").order_by("name")
+        ],
+        "notifications": Notification.objects.select_related("channel").defer("notice").order_by("-pk")[:20],
+    }
+    return render(request, "alerts/channels.html", context)
+
+
+@requires(Role.ADMIN)
+@never_cache
+def edit_channel(request: HttpRequest, channel_id: int | None = None) -> HttpResponse:
+    channel = get_object_or_404(Channel, pk=channel_id) if channel_id is not None else None
+    form = ChannelForm(posted(request), channel)
+    if form.is_valid():
+        given = {name: value for name, value in form.cleaned_data.items() if value}
+        with refusals(form):
+            wanted = channels.parse(channels.settings_of(channel, given) if channel else given)
+            saved = channels.save(actor_of(request), wanted, channel)
+            if saved.new_secret:
+                return render(request, "alerts/secret.html", saved._asdict())
+            messages.success(request, f"The channel {saved.channel.name} is saved. Send it a test.")
+            return redirect("/channels/")
+    context = {"form": form, "channel": channel, "transports": [vars(each) for each in TRANSPORTS.values()]}
+    return render(request, "alerts/channel.html", context)
+
+
+@requires(Role.OPERATOR)
+@require_POST
+def send_test(request: HttpRequest, channel_id: int) -> HttpResponse:
+    channel = get_object_or_404(Channel, pk=channel_id)
+    if problem := channels.send_test(actor_of(request), channel).problem:
+        messages.error(request, f"The test did not reach {channel.name}. {problem}")
+    else:
+        messages.success(request, f"{channel.name} took the test. Check that it reached a person.")
+    return redirect("/channels/")
+
+
+@requires(Role.ADMIN)
+@require_POST
+def delete_channel(request: HttpRequest, channel_id: int) -> HttpResponse:
+    try:
+        channels.delete(actor_of(request), get_object_or_404(Channel, pk=channel_id))
+    except Problem as problem:
+        messages.error(request, problem.detail)
+    return redirect("/channels/")
+
+
+@requires(Role.VIEWER)
+def silence_list(request: HttpRequest) -> HttpResponse:
+    form = SilenceForm(posted(request), initial=request.GET.dict())
+    if form.is_valid():
+        with refusals(form):
+            silences.start(actor_of(request), silences.parse(form.cleaned_data))
+            return redirect("/silences/")
+    now = timezone.now()
+    ended = Silence.objects.filter(until__lte=now).order_by("-until")[:20]
+    found = [*Silence.objects.filter(until__gt=now).order_by("until"), *ended]
+    return render(request, "alerts/silences.html", {"form": form, "silences": found})
+
+
+@requires(Role.OPERATOR)
+@require_POST
+def end_silence(request: HttpRequest, silence_id: int) -> HttpResponse:
+    silences.end(actor_of(request), get_object_or_404(Silence, pk=silence_id))
+    return redirect("/silences/")
