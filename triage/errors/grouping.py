@@ -1,8 +1,9 @@
 """Finding each failure's group, and making the groups that are new."""
 
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import msgspec
 from django.db import transaction
@@ -30,14 +31,28 @@ class Place(msgspec.Struct, frozen=True, gc=False):
     group_id: int
 
 
-def place(errors: Sequence[Error], times: Sequence[datetime], reporter: str) -> list[Place]:
-    """Call this before the transaction that stores the failures: new groups are committed by themselves."""
+class _First(NamedTuple):
+    error: Error
+    at: datetime
+    boilerplate: str = ""
+
+
+def place(
+    errors: Sequence[Error],
+    times: Sequence[datetime],
+    reporter: str,
+    boilerplate: Callable[[int], str] = lambda _: "",
+) -> list[Place]:
+    """Call this before the transaction that stores the failures: new groups are committed by themselves.
+
+    `boilerplate` gives, for an error's position, other text that its repeats will be stored with.
+    """
     roots = [root_of(error) for error in errors]
     found = known({root.fingerprint for root in roots})
-    new: dict[str, tuple[Error, datetime]] = {}
-    for root, error, at in zip(roots, errors, times, strict=True):
-        if root.fingerprint not in found:
-            new.setdefault(root.fingerprint, (error, at))
+    new: dict[str, _First] = {}
+    for position, (root, error, at) in enumerate(zip(roots, errors, times, strict=True)):
+        if root.fingerprint not in found and root.fingerprint not in new:
+            new[root.fingerprint] = _First(error, at, boilerplate(position))
     if new:
         found |= _admit(new, reporter)
     return [Place(root, *found[root.fingerprint]) for root in roots]
@@ -65,7 +80,7 @@ def known(values: Collection[str]) -> dict[str, tuple[int, int]]:
 
 
 @transaction.atomic
-def _admit(new: dict[str, tuple[Error, datetime]], reporter: str) -> dict[str, tuple[int, int]]:
+def _admit(new: dict[str, _First], reporter: str) -> dict[str, tuple[int, int]]:
     sql.lock("new groups")
     found = known(new)
     missing = [value for value in new if value not in found]
@@ -81,16 +96,19 @@ def _overflow(reporter: str) -> tuple[int, int]:
     value = f"overflow:{reporter}"
     words = f"Assorted errors of {reporter}, beyond its hourly allowance of new causes"
     error = Error(message=words, stated_class="unknown")
-    return (known([value]) or _create({value: (error, timezone.now())}, reporter))[value]
+    return (known([value]) or _create({value: _First(error, timezone.now())}, reporter))[value]
 
 
-def _create(new: dict[str, tuple[Error, datetime]], reporter: str) -> dict[str, tuple[int, int]]:
-    masker, rules = policy.masker(), policy.class_rules()
+def _create(new: dict[str, _First], reporter: str) -> dict[str, tuple[int, int]]:
+    masker, all_rules = policy.masker(), policy.class_rules()
     groups, fingerprints = [], []
-    for value, (error, at) in new.items():
+    for value, (error, at, boilerplate) in new.items():
+        rules = policy.worth_trying(all_rules, error)
         found = diagnose(error, rules, masker)
         fingerprints.append(
-            Fingerprint(secrets.randbits(63), value, VERSION, sample=_sample(error, found, masker))
+            Fingerprint(
+                secrets.randbits(63), value, VERSION, sample=_sample(error, found, boilerplate, masker)
+            )
         )
         groups.append(
             Group(
@@ -117,7 +135,7 @@ def by_rule(error: Error, rules: Sequence[UserRule]) -> bool:
     return bool(rules and first_match(rules, error, chain_of(error)))
 
 
-def _sample(error: Error, found: Diagnosis, masker: Masker) -> bytes:
+def _sample(error: Error, found: Diagnosis, boilerplate: str, masker: Masker) -> bytes:
     """Masked, because a sample outlives the erasure of the failure that it came from."""
 
     def masked(text: str) -> str:
@@ -135,7 +153,8 @@ def _sample(error: Error, found: Diagnosis, masker: Masker) -> bytes:
         dependency=masked(error.dependency),
         stated_class=error.stated_class,
     )
-    return msgspec.msgpack.encode(sample)
+    # Only compression uses the boilerplate: reading an `Error` passes over fields that it does not have.
+    return msgspec.msgpack.encode({"boilerplate": masked(boilerplate)} | msgspec.to_builtins(sample))
 
 
 def masked_chain(chain: Sequence[Cause], masker: Masker | None) -> tuple[Cause, ...]:

@@ -7,12 +7,14 @@ from typing import Generic, TypeVar
 
 import re2
 
+from triage import sql
 from triage.diagnosis.masking import DEFAULT_MASKER, Masker
-from triage.diagnosis.types import ErrorClass, UserRule
+from triage.diagnosis.types import Error, ErrorClass, UserRule
 from triage.errors.models import ClassRule, ErrorCode, MaskRule
 
 T = TypeVar("T")
 FRESH_SECONDS = 0.5
+_CATALOGUE = "catalogue code "
 
 
 class _Recent(Generic[T]):
@@ -43,8 +45,14 @@ def read_class_rules() -> list[UserRule]:
     """Rules in their order, then the catalogue's codes."""
     codes = ErrorCode.objects.values_list("code", "error_class")
     return [rule.user_rule for rule in ClassRule.objects.all()] + [
-        UserRule(f"catalogue code {code}", ErrorClass(name), code=exactly(code)) for code, name in codes
+        UserRule(_CATALOGUE + code, ErrorClass(name), code=exactly(code)) for code, name in codes
     ]
+
+
+def worth_trying(rules: list[UserRule], error: Error) -> list[UserRule]:
+    """Without the catalogue's other codes, of which there may be thousands."""
+    its_own = exactly(sql.storable(error.code, 1_000))
+    return [rule for rule in rules if not rule.name.startswith(_CATALOGUE) or rule.code == its_own]
 
 
 def exactly(text: str) -> str:

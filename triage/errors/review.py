@@ -61,6 +61,7 @@ def is_due() -> bool:
 def _class_by_rules(group: Group, sample: Error, rules: list[UserRule]) -> dict[str, str]:
     if group.class_by == Group.ClassBy.PERSON:
         return {}
+    rules = policy.worth_trying(rules, sample)
     by = Group.ClassBy.RULE if grouping.by_rule(sample, rules) else Group.ClassBy.BUILT_IN
     if by == group.class_by == Group.ClassBy.BUILT_IN:
         return {}  # that class was read from the whole error, and a sample is masked and cut

@@ -98,7 +98,7 @@ class ReclassifyIn(NoteIn):
 class ResolveIn(NoteIn):
     release: str = ""
     root_cause: str = ""
-    error_class: str = Field("", alias="class")
+    error_class: str = Field(default="", alias="class")
     save_rule: bool = False
 
 

@@ -29,7 +29,8 @@ _HEADER, _ITEM = msgspec.json.Decoder(Header), msgspec.json.Decoder(_Item)
 def parse(data: bytes) -> tuple[Header, list[bytes]]:
     """The header and the payloads of the error events. Items of every other type are passed over."""
     header, at = _line(data, 0, _HEADER, "The envelope")
-    events, last = [], len(data.rstrip())
+    events: list[bytes] = []
+    last = len(data.rstrip())
     for position in range(MOST_ITEMS + 1):
         if at >= last:
             return header, events

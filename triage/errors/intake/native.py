@@ -68,9 +68,10 @@ def receive(actor: Actor, request: HttpRequest) -> tuple[int, int]:
     with bodies.room_for(request.body):
         items = batches.decode(request, _DECODER)
         own, checked = services.own_name(actor), []
+        permitted = cache(lambda name: services.permitted(actor, name))
         try:
             for item in items:
-                checked.append((services.permitted(actor, item.service or own or ""), *_report(item)))
+                checked.append((permitted(item.service or own or ""), *_report(item)))
         except Problem as problem:
             raise batches.bad_item(
                 len(checked), problem.detail, code=problem.code, status=problem.status
@@ -87,7 +88,7 @@ def _report(item: EventIn) -> tuple[Report, int]:
             "error", "this is required, unless `saga` and `step` report a step that went well."
         )
     report = Report(
-        sent and _error(item, sent),
+        _error(item, sent) if sent else None,
         id=attributes.text(item.id),
         occurred_at=attributes.moment(item.occurred_at),
         release=item.release or "",

@@ -122,6 +122,17 @@ def _report(event: _Event, payload: bytes, envelope_id: str | None) -> Report:
     )
 
 
+def boilerplate(payload: bytes) -> str:
+    """The parts of an event that describe the program and not one run of it, such as lines of source."""
+    try:
+        event = msgspec.json.decode(payload)
+        frames = [frame for each in event["exception"]["values"] for frame in each["stacktrace"]["frames"]]
+        source = [{name: frame[name] for name in frame if name != "vars"} for frame in frames]
+        return msgspec.json.encode([source, event.get("sdk"), event.get("modules")]).decode()
+    except (ValueError, LookupError, TypeError, RecursionError, msgspec.DecodeError):
+        return ""  # it only saves space
+
+
 def _mapping(value: Any) -> dict[str, Any]:
     """An object, or the list of pairs that may stand for one."""
     if isinstance(value, list):

@@ -97,9 +97,9 @@ def _store(service: Service, found: list[Report]) -> list[Report]:
         report.id = report.id or uuid.uuid4().hex
     events = [Incoming(service, report) for report in found]
     try:
-        store(events)
+        store(events, service.key)
     except DATABASE_DOWN:
         # The connection was not checked first, and may date from before a restart. SDKs do not try again.
         connection.close()
-        store(events)
+        store(events, service.key)
     return found

@@ -1,18 +1,19 @@
 """Storing events. Once their fingerprints are known, one statement stores, de-duplicates and counts them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from hashlib import blake2b
+from hashlib import sha256
 from typing import NamedTuple
 
 import msgspec
 import psycopg
-from django.db import connection
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.utils import timezone
 
 from triage import sql
 from triage.diagnosis.fingerprint import root_of
 from triage.errors import grouping, reports
+from triage.errors.intake import sentry
 from triage.errors.models import Fingerprint, Service
 from triage.errors.reports import Report
 from triage.problems import Problem
@@ -32,7 +33,7 @@ WITH sent AS (
     SELECT NOT EXISTS (
         SELECT FROM sent WHERE fingerprint IS DISTINCT FROM (SELECT id FROM errors_fingerprint WHERE id = fingerprint)
     ) AS fingerprints,
-    coalesce((SELECT key FROM errors_service WHERE id = %(service)s) = %(key)s, false) AS key
+    %(key)s::text = '' OR EXISTS (SELECT FROM errors_service WHERE key = %(key)s::text) AS key
 ), stored AS (
     INSERT INTO errors_event (
         service_id, fingerprint_id, occurred_at, received_at, digest, sender_id, reference, message_id,
@@ -70,36 +71,49 @@ class Incoming(NamedTuple):
     digest: int = 0  # reports of one service with one id and one digest are stored once
 
 
+class _Row(msgspec.Struct, omit_defaults=True, gc=False):
+    service: int
+    fingerprint: int | None
+    at: datetime
+    digest: int
+    start: int  # where its packed report lies among those of the request
+    size: int
+    release: str
+    failed_compensation: bool
+    id: str | None = None
+    reference: str | None = None
+    message_id: str | None = None
+    correlation_id: str | None = None
+    trace_id: str | None = None
+
+
 def digest_of(data: bytes) -> int:
-    return int.from_bytes(blake2b(data, digest_size=8).digest(), signed=True)
+    return int.from_bytes(sha256(data).digest()[:8], signed=True)
 
 
-def store(events: Sequence[Incoming]) -> int:
-    """Store all or none, and say how many were new. Outside a transaction, they are committed on return."""
+def store(events: Sequence[Incoming], key: str = "") -> int:
+    """Store all or none, and say how many were new. Outside a transaction, they are committed on return.
+
+    `key` is an ingest key that the caller only remembers to be valid.
+    """
     if not events:
         return 0
     try:
-        return _store(events)
+        return _store(events, key)
     except Fingerprint.DoesNotExist:  # a backup was restored under this process
         _fingerprint_ids.clear()
-        return _store(events)
+        return _store(events, key)
 
 
-def _store(events: Sequence[Incoming]) -> int:
+def _store(events: Sequence[Incoming], key: str) -> int:
     now = timezone.now()
     times = [believable(event.report.occurred_at, now) for event in events]
     rows, packed = [], bytearray()
     for event, at, fingerprint_id in zip(events, times, _fingerprints(events, times), strict=True):
         start = len(packed) + 1
         packed += reports.pack(event.report, fingerprint_id)
-        rows.append(_row(event, at, fingerprint_id) | {"start": start, "size": len(packed) + 1 - start})
-    service = events[0].service
-    values = {
-        "rows": msgspec.json.encode(rows).decode(),
-        "packed": packed,
-        "service": service.pk,
-        "key": service.key,
-    }
+        rows.append(_row(event, at, fingerprint_id, start, len(packed) + 1 - start))
+    values = {"rows": msgspec.json.encode(rows).decode(), "packed": packed, "key": key}
     fingerprints_exist, key_stands, stored = _run_prepared(_STORE, values)
     if not key_stands:
         raise Problem("This key has been replaced.", code="unauthenticated", status=401)
@@ -108,8 +122,9 @@ def _store(events: Sequence[Incoming]) -> int:
     return int(stored)
 
 
-def _run_prepared(query: str, values: dict[str, object]) -> tuple[int, ...]:
+def _run_prepared(query: str, values: Mapping[str, object]) -> tuple[int, ...]:
     """Planning this statement takes longer than running it, so each connection plans it once."""
+    connection = connections[DEFAULT_DB_ALIAS]
     connection.ensure_connection()
     driver = connection.connection
     driver.prepare_threshold = 5  # Django's None forbids it. Its own cursors never prepare.
@@ -123,40 +138,49 @@ def believable(at: datetime | None, now: datetime) -> datetime:
     return min(at or now, now)
 
 
-def _row(event: Incoming, at: datetime, fingerprint_id: int | None) -> dict[str, object]:
+def _row(event: Incoming, at: datetime, fingerprint_id: int | None, start: int, size: int) -> _Row:
     report = event.report
-    row = {
-        "service": event.service.pk,
-        "fingerprint": fingerprint_id,
-        "at": at.astimezone(UTC),
-        "digest": event.digest,
-        "release": _column(report.release),
-        "failed_compensation": report.compensation and report.error is not None,
-    }
-    for name in ("id", "reference", "message_id", "correlation_id", "trace_id"):
-        if value := getattr(report, name):
-            row[name] = _column(value)
-    return row
+    ids = (report.id, report.reference, report.message_id, report.correlation_id, report.trace_id)
+    return _Row(
+        event.service.id,
+        fingerprint_id,
+        at.astimezone(UTC),
+        event.digest,
+        start,
+        size,
+        report.release and _column(report.release),
+        report.compensation and report.error is not None,
+        *[_column(value) if value else None for value in ids],
+    )
 
 
 def _fingerprints(events: Sequence[Incoming], times: Sequence[datetime]) -> list[int | None]:
-    values = [event.report.error and root_of(event.report.error).fingerprint for event in events]
-    ids = [_fingerprint_ids.get(value) if value else None for value in values]
-    missing = [index for index, value in enumerate(values) if value and ids[index] is None]
     if len(_fingerprint_ids) > _MOST_REMEMBERED:
         _fingerprint_ids.clear()
-    by_service: dict[str, list[int]] = {}
-    for index in missing:
-        by_service.setdefault(events[index].service.name, []).append(index)
-    for name, indexes in by_service.items():
-        errors = [error for index in indexes if (error := events[index].report.error)]
-        places = grouping.place(errors, [times[index] for index in indexes], f"service {name}")
-        for index, place in zip(indexes, places, strict=True):
-            ids[index] = place.fingerprint_id
-    if missing:  # read back, so that what went to an overflow group is asked about again
-        known = grouping.known({value for index in missing if (value := values[index])})
-        _fingerprint_ids.update({value: id_ for value, (id_, _) in known.items()})
+    values = [root_of(event.report.error).fingerprint if event.report.error else "" for event in events]
+    ids = [_fingerprint_ids.get(value) for value in values]
+    missing: dict[str, list[int]] = {}
+    for index, value in enumerate(values):
+        if value and ids[index] is None:
+            missing.setdefault(events[index].service.name, []).append(index)
+    for name, indexes in missing.items():
+        placed = _place(
+            name, [events[index].report for index in indexes], [times[index] for index in indexes]
+        )
+        for index, fingerprint_id in zip(indexes, placed, strict=True):
+            ids[index] = fingerprint_id
     return ids
+
+
+def _place(service: str, found: list[Report], times: list[datetime]) -> list[int]:
+    errors = [report.error for report in found if report.error]
+    places = grouping.place(
+        errors, times, f"service {service}", lambda at: sentry.boilerplate(found[at].details)
+    )
+    # Read back, so that what went to an overflow group is asked about again.
+    known = grouping.known({place.root.fingerprint for place in places})
+    _fingerprint_ids.update({value: id_ for value, (id_, _) in known.items()})
+    return [place.fingerprint_id for place in places]
 
 
 def add_message_ids(events: Sequence[Incoming]) -> None:

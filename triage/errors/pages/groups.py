@@ -15,7 +15,7 @@ from triage.errors.models import ErrorCode, Group
 from triage.errors.pages import forms
 
 _GROUPS_A_PAGE = 50
-_EVENTS_SHOWN = 10
+_EVENTS_SHOWN = 5
 _NOTES_SHOWN = 100
 _MERGE_CHOICES = 50
 

@@ -62,7 +62,7 @@ def service_page(request: HttpRequest, service_id: int) -> HttpResponse:
         return redirect(service)
     span = time_range(request.GET.get("range"))
     trend = trends.series(span.start, span.end, step=span.step, service_id=service.pk)
-    context = {
+    context: dict[str, object] = {
         "service": service,
         "problem": problem,
         "span": span,
