@@ -20,9 +20,10 @@ from triage.stack import locate, secret
 SILENCE = timedelta(seconds=30)
 LOW_DISK_BYTES = 2**30
 
-# Each role's command, and what stops while it is down.
+# For each heartbeat, the command that makes it, and what its silence means.
 ROLES = {
     "scheduler": ("scheduler", "No alert is raised or delivered"),
+    "alerts": ("scheduler", "Alert rules are not being evaluated"),
     "worker": ("worker", "Requeues and other actions wait"),
     "collector": ("collect", "Dead letters wait at their brokers"),
 }
