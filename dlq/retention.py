@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from django.db import transaction
 from django.utils import timezone
 
+from dlq import causes
 from dlq.models import Action, Attempt, Entry, Item, Revision, Selection, Source, State
 from dlq.search import index
 
@@ -37,6 +38,7 @@ def _remove(source: Source, resolved_before: datetime) -> int:
     ids = list(expired.select_for_update().values_list("id", flat=True)[:BATCH])
     if ids:
         index.forget(ids)
+        causes.forget(ids)
         for model in (Revision, Attempt, Item):
             model.objects.filter(entry__in=ids).delete()
         Entry.objects.filter(parent__in=ids).update(parent=None)

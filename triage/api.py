@@ -6,8 +6,8 @@ from django.http import Http404, HttpRequest, HttpResponse
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 
-from triage.access.bearer import ADMIN
-from triage.access.roles import Role, requires
+from triage.access.bearer import ADMIN, login_or_token
+from triage.access.roles import Role
 from triage.problems import Problem, respond
 
 api = NinjaAPI(
@@ -15,7 +15,7 @@ api = NinjaAPI(
     version="1",
     urls_namespace="api",
     auth=ADMIN,  # a call that forgets to name its role is closed, not open
-    docs_decorator=requires(Role.VIEWER),
+    docs_decorator=login_or_token(Role.VIEWER),
 )
 
 

@@ -2,7 +2,7 @@
 
 from django.db.models.functions import Now
 
-from dlq import codec
+from dlq import causes, codec
 from dlq.actions.selecting import ERASED, TAKES
 from dlq.message import Message, Reading
 from dlq.models import Action, Entry, Kind, Revision, State
@@ -78,6 +78,7 @@ def _erase(entry_ids: list[int]) -> None:
         )
     Entry.objects.filter(id__in=entry_ids).update(unsendable=ERASED, key_hash=None, explained=True)
     index.forget(entry_ids)
+    causes.forget(entry_ids)
 
 
 def release_chunk(action: Action) -> int:

@@ -1,7 +1,7 @@
 """Any order of actions, answers, bounces and crashes keeps the promises."""
 
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from unittest import mock
 
 import pytest
@@ -29,93 +29,90 @@ KINDS = ["requeue", "requeue", "requeue", "resend", "skip", "reopen", "mark_sent
 pick = st.integers(0, 99)
 
 
-def machine_for(service):
-    class Entries(RuleBasedStateMachine):
-        @initialize()
-        def connect(self):
-            self.undo = transaction.savepoint()
-            service.requests.clear()
-            engine.connect(service.url)
-            engine.push(
-                *({"id": n, "body": {"n": n}, "key": key} for n, key in enumerate([None, "a", "a", "b"]))
-            )
-            self.states, self.actions = self.current(), []
+class Entries(RuleBasedStateMachine):
+    def __init__(self, service):
+        super().__init__()
+        self.service = service
 
-        def teardown(self):
-            connection.needs_rollback = False
-            if hasattr(self, "undo"):
-                transaction.savepoint_rollback(self.undo)
+    @initialize()
+    def connect(self):
+        self.undo = transaction.savepoint()
+        self.service.requests.clear()
+        engine.connect(self.service.url)
+        engine.push(*({"id": n, "body": {"n": n}, "key": key} for n, key in enumerate([None, "a", "a", "b"])))
+        self.states, self.actions = self.current(), []
 
-        def current(self):
-            return dict(Entry.objects.values_list("id", "state"))
+    def teardown(self):
+        connection.needs_rollback = False
+        if hasattr(self, "undo"):
+            transaction.savepoint_rollback(self.undo)
 
-        @rule(kind=st.sampled_from(KINDS), chosen=st.sets(pick, min_size=1, max_size=4))
-        def ask(self, kind, chosen):
-            ids = sorted(self.states)
-            self.actions.append(engine.request(kind, ids=[ids[n % len(ids)] for n in chosen], ramp=False))
+    def current(self):
+        return dict(Entry.objects.values_list("id", "state"))
 
-        @rule(
-            n=pick, status=st.sampled_from([200, 200, 400, 500]), steps=st.integers(1, 6), dies=st.booleans()
-        )
-        def work(self, n, status, steps, dies):
-            service.answer = lambda handler, request: status
-            # A worker that dies between publishing and recording leaves just what skipping the record does.
-            with mock.patch("dlq.requeue.batch._record") if dies else suppress():
-                for action in self.actions[-1 - n % 2 :][:1]:
-                    for _ in range(steps):
-                        engine.work(action, 1)
-                        self.states_follow_the_diagram()
+    @rule(kind=st.sampled_from(KINDS), chosen=st.sets(pick, min_size=1, max_size=4))
+    def ask(self, kind, chosen):
+        ids = sorted(self.states)
+        self.actions.append(engine.request(kind, ids=[ids[n % len(ids)] for n in chosen], ramp=False))
 
-        @rule(n=pick, verb=st.sampled_from([control.pause, control.resume, control.cancel]))
-        def steer(self, n, verb):
-            if self.actions:
-                with suppress(Problem):
-                    verb(engine.ADMIN, self.actions[n % len(self.actions)].pk)
-
-        @rule(n=pick, receipt=st.booleans())
-        def answer_later(self, n, receipt):
-            if service.requests:
-                request = service.requests[n % len(service.requests)]
-                attempt = request.headers["triage-attempt"]
-                if receipt:
-                    assert outcomes.confirm([attempt]) == []
-                else:
-                    engine.push({"body": request.body.decode(), "headers": {"triage-attempt": attempt}})
-
-        @rule()
-        def everything_comes_to_rest(self):
-            service.answer = lambda handler, request: 200
-            for action in self.actions:
-                with suppress(Problem):
-                    control.cancel(engine.ADMIN, action.pk)
-                while engine.work(action, 1).wake_at:
+    @rule(n=pick, status=st.sampled_from([200, 200, 400, 500]), steps=st.integers(1, 6), dies=st.booleans())
+    def work(self, n, status, steps, dies):
+        self.service.answer = lambda handler, request: status
+        # A worker that dies between publishing and recording leaves just what skipping the record does.
+        with mock.patch("dlq.requeue.batch._record") if dies else nullcontext():
+            for action in self.actions[-1 - n % 2 :][:1]:
+                for _ in range(steps):
+                    engine.work(action, 1)
                     self.states_follow_the_diagram()
-            assert not Entry.objects.filter(state="queued").exists()
-            assert not Attempt.objects.filter(outcome="sending").exists()
 
-        @invariant()
-        def states_follow_the_diagram(self):
-            before, self.states = self.states, self.current()
-            assert before.keys() <= self.states.keys()
-            for entry_id, state in before.items():
-                assert self.states[entry_id] in {state, *ALLOWED[state]}
+    @rule(n=pick, verb=st.sampled_from([control.pause, control.resume, control.cancel]))
+    def steer(self, n, verb):
+        if self.actions:
+            with suppress(Problem):
+                verb(engine.ADMIN, self.actions[n % len(self.actions)].pk)
 
-        @invariant()
-        def the_books_balance(self):
-            assert miscounted(sql.rows) == []
-            for counts in progress.counts_of(list(Action.objects.all())).values():
-                assert min(counts.values()) >= 0
+    @rule(n=pick, receipt=st.booleans())
+    def answer_later(self, n, receipt):
+        if self.service.requests:
+            request = self.service.requests[n % len(self.service.requests)]
+            attempt = request.headers["triage-attempt"]
+            if receipt:
+                assert outcomes.confirm([attempt]) == []
+            else:
+                engine.push({"body": request.body.decode(), "headers": {"triage-attempt": attempt}})
 
-        @invariant()
-        def every_send_is_a_recorded_attempt_of_its_own(self):
-            sent = Counter(request.headers["triage-attempt"] for request in service.requests)
-            assert sent == Counter(attempt.public_id for attempt in Attempt.objects.select_related("action"))
+    @rule()
+    def everything_comes_to_rest(self):
+        self.service.answer = lambda handler, request: 200
+        for action in self.actions:
+            with suppress(Problem):
+                control.cancel(engine.ADMIN, action.pk)
+            while engine.work(action, 1).wake_at:
+                self.states_follow_the_diagram()
+        assert not Entry.objects.filter(state="queued").exists()
+        assert not Attempt.objects.filter(outcome="sending").exists()
 
-    return Entries
+    @invariant()
+    def states_follow_the_diagram(self):
+        before, self.states = self.states, self.current()
+        assert before.keys() <= self.states.keys()
+        for entry_id, state in before.items():
+            assert self.states[entry_id] in {state, *ALLOWED[state]}
+
+    @invariant()
+    def the_books_balance(self):
+        assert miscounted(sql.rows) == []
+        for counts in progress.counts_of(list(Action.objects.all())).values():
+            assert min(counts.values()) >= 0
+
+    @invariant()
+    def every_send_is_a_recorded_attempt_of_its_own(self):
+        sent = Counter(request.headers["triage-attempt"] for request in self.service.requests)
+        assert sent == Counter(attempt.public_id for attempt in Attempt.objects.select_related("action"))
 
 
 @pytest.mark.django_db
 def test_the_entry_state_machine(http_service):
     run_state_machine_as_test(
-        machine_for(http_service), settings=settings(max_examples=25, stateful_step_count=30)
+        lambda: Entries(http_service), settings=settings(max_examples=25, stateful_step_count=30)
     )

@@ -82,10 +82,11 @@ def test_each_entry_goes_to_its_own_origin_and_one_without_stays(
     assert "No origin" in desk.entry(desk.ids(state="open")[0])["reason"]
 
 
-def test_identical_dead_letters_are_two_entries(desk_for, rabbitmq_classic_rig):
-    desk = desk_for(rabbitmq_classic_rig)
-    rabbitmq_classic_rig.dead_letter([b"same", b"same"])
-    desk.expect(open=2)
+def test_identical_dead_letters_are_entries_of_their_own(desk_for, rabbitmq_quorum_rig):
+    desk = desk_for(rabbitmq_quorum_rig)
+    for count in (1, 2, 3):
+        rabbitmq_quorum_rig.dead_letter([b"same"])
+        desk.expect(open=count)
     assert not any(entry["possible_duplicate"] for entry in desk.entries())
 
 
