@@ -65,6 +65,8 @@ def import_file(actor: Actor, source: Source, file: IO[bytes], name: str) -> Ite
             contents.update(spelled)
         count, progress.percent = count + len(batch), 100 * file.tell() // size
         yield progress
+    if not count:
+        progress.warnings.add("The file holds no entries. Did the command that made it fail?")
     audit.record(actor, "import", f"source {source.name}", file=sql.storable(name, 200), entries=count)
     progress.stage = "Storing"
     for batch in _batches(file, source, progress):

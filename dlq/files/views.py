@@ -43,8 +43,9 @@ def download(request: HttpRequest) -> HttpResponseBase:
 @requires(Role.OPERATOR)
 @require_http_methods(["GET", "POST"])
 def upload(request: HttpRequest) -> HttpResponseBase:
-    given = (request.POST, request.FILES) if request.method == "POST" else ()
-    form = UploadForm(*given, initial={"source": request.GET.get("source")})
+    form = UploadForm(
+        request.POST or None, request.FILES or None, initial={"source": request.GET.get("source")}
+    )
     if form.is_valid():
         try:
             return _import(request, form.cleaned_data["source"], form.cleaned_data["file"])

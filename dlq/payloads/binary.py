@@ -4,7 +4,7 @@ import base64
 import io
 import json
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
@@ -116,7 +116,8 @@ def _avro_schema(url: str, path: str) -> tuple[Any, dict[str, Any]]:
 def _avro(url: str, path: str, data: bytes) -> str:
     schema, named = _avro_schema(url, path)
     stream = io.BytesIO(data)
-    value = read_data(_BoundedDecoder(stream), schema, {"writer": named, "reader": {}})
+    schemas = {"writer": named, "reader": {}}
+    value = read_data(_BoundedDecoder(stream), schema, schemas)  # type: ignore[no-untyped-call]
     if stream.read(1):
         raise ValueError("Bytes are left over.")
     return as_json(value)
@@ -140,7 +141,7 @@ def _protobuf_file(url: str, path: str) -> FileDescriptor:
 def _protobuf(url: str, path: str, data: bytes) -> str:
     """The payload starts with the positions, level by level, of its type in the schema's file."""
     file, stream = _protobuf_file(url, path), io.BytesIO(data)
-    read = BinaryDecoder(stream).read_long  # type: ignore[no-untyped-call]
+    read: Callable[[], int] = BinaryDecoder(stream).read_long  # type: ignore[no-untyped-call]
     first, *rest = [read() for _ in range(read())] or [0]
     declared = FileDescriptorProto.FromString(file.serialized_pb).message_type[first]
     descriptor = file.message_types_by_name[declared.name]

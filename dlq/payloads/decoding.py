@@ -133,7 +133,9 @@ def _charset(data: bytes, declared: str) -> str:
         except LookupError:
             continue
         # Python has codecs that are no charsets, and some of them take quadratic time.
-        if codec.startswith(("utf-", "iso", "cp", "koi", "gb", "big5", "euc", "shift", "mac", "tis")):
+        if codec.startswith(
+            ("utf-8", "utf-16", "utf-32", "iso", "cp", "koi", "gb", "big5", "euc", "shift", "mac", "tis")
+        ):
             return codec
     return "utf-8"
 

@@ -17,6 +17,7 @@ LABELLED = frozenset(("value", "Value"))
 KEYWORDS = frozenset(("null", "true", "false"))
 _LABEL_AFTER = re.compile(r'\s*,\s*"(?:[nN]ame|[kK]ey)"\s*:\s*"([^"]{1,100})"')
 _DEEPEST_INDENT = 40
+_QUICK_TO_PARSE = 2 * 2**20
 _TOKEN = re.compile(
     r'(?P<string>"(?:[^"\\]++|\\.?)*+"?)(?P<colon>\s*+:)?|(?P<open>[\[{])|(?P<close>[\]}])'
     r'|(?P<gap>[\s\ufeff]+|[,:])|[^\s"\[\]{},:]+',
@@ -31,8 +32,8 @@ def fault(text: str) -> str:
         _validate(text)
     except RecursionError:
         return "it is nested too deeply"
-    except ValueError:
-        return _second_opinion(text)
+    except ValueError as error:
+        return _second_opinion(text) if len(text) <= _QUICK_TO_PARSE else str(error)
     return ""
 
 

@@ -12,6 +12,7 @@ from triage.diagnosis.masking import MASK, Masker
 
 # How many documents may be wrapped as strings in one another before the rest is masked unread.
 _DEEPEST = 4
+_LONGEST_PATH = 900  # likewise for fields within fields
 _SHORT_BYTES = 16  # a binary number or UUID; longer bytes could spell out anything
 _BASE64_JSON = ("eyJ", "W3si", "W1s", "ewo")
 _BASE64_GZIP = "H4sI"
@@ -29,6 +30,8 @@ class Veil:
 
     def hides(self, path: str) -> bool:
         """Whether all that is under this path is masked."""
+        if len(path) > _LONGEST_PATH:
+            return self.masker is not None
         if path not in self._hidden:
             self._hidden[path] = self.masker is not None and (
                 path.endswith("_base64") or (bool(path) and self.masker.is_secret(path))

@@ -101,8 +101,11 @@ class Contents:
                 chunks[chunk] |= bits
         tokens: defaultdict[str, int] = defaultdict(int)
         for chunk, bits in chunks.items():
-            for token in (chunk,) if chunk.isascii() and chunk.isalnum() else terms.word_tokens(chunk):
-                tokens[token] |= bits
+            if chunk.isascii() and chunk.isalnum():
+                tokens[chunk] |= bits
+            else:
+                for token in terms.word_tokens(chunk):
+                    tokens[token] |= bits
         for (path, value, literal), bits in self.fields.items():
             for token in terms.field_tokens(path.lower(), value, literal):
                 tokens[token] |= bits

@@ -1,6 +1,6 @@
 """Sets of entry ids as one bitmap per block, so that a million of them cost a millisecond."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from django.db.models import BigIntegerField, BooleanField, F, Func, Q, Value
 from django.db.models.functions import Greatest, Least
@@ -23,11 +23,12 @@ def of(ids: Iterable[int]) -> IdSet:
     return found
 
 
-def offsets(bits: int) -> Iterator[int]:
+def offsets(bits: int) -> list[int]:
+    found = []
     while bits:
-        lowest = bits & -bits
-        yield lowest.bit_length() - 1
-        bits ^= lowest
+        found.append(highest := bits.bit_length() - 1)
+        bits ^= 1 << highest
+    return found
 
 
 def has(ids: IdSet, each: int) -> bool:
@@ -67,7 +68,7 @@ def condition(column: str, ids: IdSet) -> Q:
     bitmap = b"".join(
         ids.get(block, 0).to_bytes(BLOCK // 8, "little") for block in range(first - 1, last + 2)
     )
-    number = BigIntegerField()
+    number: BigIntegerField[int, int] = BigIntegerField()
     distance = Greatest(F(column) - (first - 1) * BLOCK, 0, output_field=number)
     position = Least(distance, len(bitmap) * 8 - 1, output_field=number)
     inside = Q(**{f"{column}__gte": first * BLOCK, f"{column}__lt": (last + 1) * BLOCK})

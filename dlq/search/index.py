@@ -1,7 +1,7 @@
 """Building the index, and looking tokens up in it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 
 import msgspec
@@ -13,7 +13,10 @@ from dlq.search.loading import Lens, load
 from dlq.search.models import Block, Bucket, Stale
 from triage import sql
 
-BUCKETS = 256
+Posting = int | list[int] | bytes  # one entry of the block, a few, or a bitmap
+
+BUCKETS = 512
+_KEY = 6  # bytes of a hash. With its bucket that is 57 bits: among a billion tokens, one search in 10^8 errs
 # A block is built whole, so a trickle of changes is left to add up. Search reads those entries directly.
 WORTH_BUILDING = 64
 PATIENCE_SECONDS = 20
@@ -21,7 +24,7 @@ _RETRY_SECONDS = 120
 _LISTED = 24  # a token that more entries of a block have is stored as a bitmap
 _COLUMNS = {"block": "bigint", "number": "smallint", "postings": "bytea"}
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(dict[int, int | list[int] | bytes]).decode
+_decode = msgspec.msgpack.Decoder(tuple[bytes, list[Posting]]).decode
 
 _DUE = """
 (SELECT block FROM search_stale WHERE at <= statement_timestamp() GROUP BY block
@@ -73,7 +76,7 @@ def build(block: int, lens: Lens) -> None:
     present = incomplete = 0
     for contents in load({block * BLOCK + offset: 1 << offset for offset in range(BLOCK)}, lens):
         buckets = _buckets(contents.tokens())
-        sql.copy(Bucket, _COLUMNS, ((block, number, _encode(each)) for number, each in buckets.items()))
+        sql.copy(Bucket, _COLUMNS, ((block, *bucket) for bucket in buckets))
         present, incomplete = present | contents.everyone, incomplete | contents.incomplete
     if present:
         Block.objects.create(number=block, signature=lens.signature)
@@ -98,35 +101,41 @@ def having(tokens: list[str], among: IdSet) -> IdSet:
     """Those that have any of these tokens."""
     found: defaultdict[int, int] = defaultdict(int)
     for token in tokens if among else ():
-        key = _hash(token)
-        for block, postings in sql.binary_rows(_POSTINGS, [sql.id_array(among), key % BUCKETS, _encode(key)]):
-            found[block] |= _bits(_decode(postings).get(key, []))
+        digest = _hash(token)
+        bucket, key = _bucket_of(digest), digest[:_KEY]
+        for block, stored in sql.binary_rows(_POSTINGS, [sql.id_array(among), bucket, key]):
+            keys, postings = _decode(stored)
+            at = keys.find(key)
+            while at >= 0:
+                found[block] |= 0 if at % _KEY else _bits(postings[at // _KEY])
+                at = keys.find(key, at + 1)
     return idsets.both(found, among)
 
 
-def _hash(token: str) -> int:
-    return int.from_bytes(blake2b(token.encode(errors="surrogatepass"), digest_size=8).digest())
+def _hash(token: str) -> bytes:
+    return blake2b(token.encode("utf-8", "surrogatepass"), digest_size=8).digest()
 
 
-def _buckets(tokens: dict[str, int]) -> dict[int, dict[int, int | list[int] | bytes]]:
-    buckets: defaultdict[int, dict[int, int | list[int] | bytes]] = defaultdict(dict)
-    postings: dict[int, int | list[int] | bytes] = {}  # the tokens of one value share their entries
-    for token, bits in tokens.items():
-        key = _hash(token)
-        if (posting := postings.get(bits)) is None:
-            posting = postings[bits] = _posting(bits)
-        buckets[key % BUCKETS][key] = posting
-    return buckets
+def _bucket_of(digest: bytes) -> int:
+    return (digest[6] << 8 | digest[7]) % BUCKETS
 
 
-def _posting(bits: int) -> int | list[int] | bytes:
-    count = bits.bit_count()
-    if count == 1:
-        return bits.bit_length() - 1
-    return list(idsets.offsets(bits)) if count <= _LISTED else bits.to_bytes(BLOCK // 8, "little")
+def _buckets(tokens: dict[str, int]) -> Iterator[tuple[int, bytes]]:
+    """A bucket is its tokens' keys in a row, and then their postings in the same order."""
+    keys: list[list[bytes]] = [[] for _ in range(BUCKETS)]
+    postings: list[list[Posting]] = [[] for _ in range(BUCKETS)]
+    for digest, bits in zip(map(_hash, tokens), tokens.values(), strict=True):
+        number = _bucket_of(digest)
+        keys[number].append(digest[:_KEY])
+        postings[number].append(bits.bit_length() - 1 if bits.bit_count() == 1 else _several(bits))
+    return ((n, _encode((b"".join(keys[n]), postings[n]))) for n in range(BUCKETS) if keys[n])
 
 
-def _bits(posting: int | list[int] | bytes) -> int:
+def _several(bits: int) -> Posting:
+    return idsets.offsets(bits) if bits.bit_count() <= _LISTED else bits.to_bytes(BLOCK // 8, "little")
+
+
+def _bits(posting: Posting) -> int:
     if isinstance(posting, bytes):
         return int.from_bytes(posting, "little")
     return 1 << posting if isinstance(posting, int) else sum(1 << offset for offset in posting)

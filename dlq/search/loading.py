@@ -3,6 +3,9 @@
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
+
+import structlog
 
 from dlq import codec
 from dlq.models import Source
@@ -12,7 +15,9 @@ from triage import sql
 from triage.diagnosis.masking import Masker
 from triage.errors import policy
 from triage.errors.models import MaskRule
-from triage.problems import Problem
+from triage.problems import DATABASE_DOWN, Problem
+
+log = structlog.get_logger()
 
 # Raise it when tokens, decoding or the built-in masks change: every block is then built again.
 VERSION = 1
@@ -81,18 +86,26 @@ def _options(source: Source) -> dict[str, str]:
 
 def _read(ids: list[int], bits: Mapping[int, int], lens: Lens, limit: int) -> Iterator[Contents]:
     contents, weight = Contents(lens.masker), 0
-    for entry_id, source_id, *stored, failed, fingerprint_id, kind, text in sql.binary_rows(
-        _ENTRIES, {"ids": sql.id_array(ids)}
-    ):
-        bit = bits[entry_id]
-        message, reading = codec.unpack(*stored)
-        if failed is not None:
-            reading = codec.unpack(None, None, failed, fingerprint_id)[1]
-        weight += contents.add(bit, message, lens.options.get(source_id, {}), limit)
-        partition = message.properties.get("partition") if reading.partition is None else reading.partition
-        contents.add_partition(bit, partition)
-        contents.add_failure(bit, reading, kind or "", text or "")
+    for entry_id, source_id, *stored in sql.binary_rows(_ENTRIES, {"ids": sql.id_array(ids)}):
+        try:
+            weight += _add(contents, bits[entry_id], stored, lens.options.get(source_id, {}), limit)
+        except DATABASE_DOWN:
+            raise
+        except Exception as error:  # noqa: BLE001
+            # One entry must not stop every search. Only the type is logged, as the text may quote the body.
+            log.error("entry cannot be searched", entry=entry_id, error=type(error).__name__)
         if weight >= 2 * _BATCH_BYTES:  # small bodies can inflate to large ones
             yield contents.finish()
             contents, weight = Contents(lens.masker), 0
     yield contents.finish()
+
+
+def _add(contents: Contents, bit: int, stored: list[Any], options: Mapping[str, str], limit: int) -> int:
+    *current, failure, fingerprint_id, error_type, error_message = stored
+    message, reading = codec.unpack(*current)
+    if failure is not None:
+        reading = codec.unpack(None, None, failure, fingerprint_id)[1]
+    partition = message.properties.get("partition") if reading.partition is None else reading.partition
+    contents.add_partition(bit, partition)
+    contents.add_failure(bit, reading, error_type or "", error_message or "")
+    return contents.add(bit, message, options, limit)

@@ -15,7 +15,7 @@ from triage.problems import Problem
 READING_SECONDS = 20
 # A backlog of up to this many entries is read whole, without sifting.
 READ_WHOLE = 2000
-_MOST_READ = 500_000
+_MOST_READ = 100_000
 _BATCH = 256
 _BY_FAILURE = (("failed_at", "id"), ("-failed_at", "-id"))
 
@@ -30,8 +30,11 @@ def narrow(entries: QuerySet[Entry], q: str, enough: int | None) -> QuerySet[Ent
     wanted = [tokens for term in query for tokens in term.wanted]
     for tokens in sorted(wanted, key=lambda each: -max(map(len, each), default=0)):
         hits = index.having(tokens, hits)
-    proven = not any(term.phrase for term in query)
-    search.found, doubtful = (hits, {}) if proven else ({}, hits)
+    search.found = hits
+    for term in query:
+        if term.phrase:
+            search.found = index.having([term.proof], search.found) if term.proof else {}
+    doubtful = idsets.without(hits, search.found)
     unread = idsets.union(doubtful, waiting)
     if unread and not (enough and search.fills_from_start(unread, enough)):
         if idsets.size(waiting) > READ_WHOLE:
@@ -64,7 +67,8 @@ class _Search:
         for at in range(0, len(ids), _BATCH):
             if enough and matched >= enough:
                 return
-            if time.monotonic() > until or at + _BATCH >= _MOST_READ:
+            hopeless = (at + _BATCH if enough else len(ids)) >= _MOST_READ
+            if hopeless or time.monotonic() > until:
                 raise Problem(
                     "Too many entries would have to be read to answer this search exactly. Filter by group "
                     "or source, use single words or field=value, or try again once indexing has caught up.",

@@ -27,6 +27,7 @@ class Term(Struct, frozen=True):
     wanted: list[list[str]]  # an entry needs one token of each of these lists
     needles: list[str]  # lower-case ASCII that the raw bytes of a match hold
     phrase: re.Pattern[str] | None = None  # when tokens alone do not prove a match
+    proof: str = ""  # a token that proves the phrase for the entries that have it
 
 
 def word_tokens(chunk: str) -> list[str]:
@@ -39,6 +40,8 @@ def word_tokens(chunk: str) -> list[str]:
         pairs = [parts[at] + parts[at + 1] + parts[at + 2] for at in range(1, len(parts) - 2, 2)]
         tokens += pairs
         tokens += map("".join, zip(pairs, parts[4::2], parts[5::2], strict=False))
+    if len(parts) > 2 * RUN + 1 and parts[1].isalpha():
+        tokens.append("".join(parts[1:-1]))  # a long class or host name, which many entries may share
     return tokens
 
 
@@ -101,7 +104,8 @@ def _words(text: str) -> Term:
     ]
     joined = ["".join(parts) for parts in chunks]
     pattern = r"(?<![a-z0-9])" + r"[\W_]+".join(map(re.escape, joined)) + r"(?![a-z0-9])"
-    return Term(wanted, _needles(" ".join(joined)), re.compile(pattern) if len(wanted) > 1 else None)
+    phrase = re.compile(pattern) if len(wanted) > 1 else None
+    return Term(wanted, _needles(" ".join(joined)), phrase, joined[0] if len(joined) == 1 else "")
 
 
 def _needles(text: str) -> list[str]:

@@ -2,6 +2,8 @@ import sys
 from argparse import ArgumentParser
 from typing import Any
 
+from django.core.management.base import CommandError
+
 from dlq.files.exporting import CONTENT_TYPES, export
 from dlq.filters import NAMES, Filter
 from triage.commands import UserCommand
@@ -16,6 +18,10 @@ class Command(UserCommand):
         parser.add_argument("--format", choices=list(CONTENT_TYPES), default="jsonl")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        # As bytes, so that neither the locale nor the platform's line ends change them.
-        sys.stdout.buffer.writelines(export(self.actor, Filter.from_query(options), options["format"]))
-        sys.stdout.buffer.flush()
+        chunks = export(self.actor, Filter.from_query(options), options["format"])
+        try:
+            # As bytes, so that neither the locale nor the platform's line ends change them.
+            sys.stdout.buffer.writelines(chunks)
+            sys.stdout.buffer.flush()
+        except OSError as error:
+            raise CommandError(f"The export is incomplete: {error.strerror}.") from None

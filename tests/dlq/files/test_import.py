@@ -165,6 +165,11 @@ def test_a_broken_file_stores_nothing_and_names_the_line_and_the_cause(load, dat
     assert not Entry.objects.exists()
 
 
+@pytest.mark.parametrize("data", ["", "[]", "id,body\n"])
+def test_a_file_without_entries_gets_a_warning(load, data):
+    assert "no entries" in load(data).remarks[0]
+
+
 def test_a_column_that_is_left_out_is_named(load):
     assert load("body,owner\nx,ada").remarks == ["The column “owner” is not known, and was left out."]
 

@@ -1,5 +1,6 @@
 import gzip
 import json
+from uuid import uuid4
 
 import msgspec
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dlq.message import Header, Message
-from dlq.models import Entry, Revision
+from dlq.models import Entry, Revision, Source
 from dlq.payloads import view
 from dlq.requeue.editing import save_revisions
 from dlq.search import idsets, index, jobs, query, terms
@@ -18,6 +19,7 @@ from dlq.search.query import narrow
 from triage import sql
 from triage.diagnosis.masking import DEFAULT_MASKER
 from triage.diagnosis.types import Error
+from triage.encryption import encrypt
 from triage.errors.models import MaskRule
 from triage.problems import Problem
 
@@ -44,6 +46,7 @@ SEARCHES = {
     '"first name"=zoë': "words", "zip-5": "gzip", "count=70001": "msgpack", "order.currency=EUR": "xml",
     "order.id=X-9": "xml", "@key=cust-88": "keyed", "cust-88": "keyed", "@header.tenant=acme": "keyed",
     "acme": "keyed", "@partition=3": "keyed", "TimeoutException": "failed", "pay-33": "failed",
+    "java.util.concurrent.TimeoutException": "failed", "java.util.concurrent.Other": "",
     "Ledger.post": "failed", "???": "", "a\0b": "", "%": "",
     "hunter2": "", "password=hunter2": "", "ada@example.org": "", "ada": "", "masked": "", "s3cret": "",
 }  # fmt: skip
@@ -108,6 +111,24 @@ def test_what_is_erased_or_deleted_leaves_the_index(collect):
     Revision.objects.all().delete()
     jobs.build_index()
     assert not (Bucket.objects.exists() or Block.objects.exists() or Stale.objects.exists())
+
+
+def test_an_entry_that_cannot_be_read_stops_neither_search_nor_indexing(collect):
+    damaged, sound = collect(b"word", b"word")
+    Revision.objects.filter(entry=damaged).update(packed=b"damaged")
+    assert found("word") == [sound]
+    index.catch_up()
+    assert found("word") == [sound]
+
+
+def test_entries_wait_for_a_schema_registry_that_is_down(collect, source, http_service):
+    http_service.answer = lambda handler, request: 503
+    options = {"schema_registry_url": f"{http_service.url}/{uuid4()}"}
+    Source.objects.update(credentials=encrypt({"url": source.url, "options": options}))
+    avro, _ = collect(b"\0\0\0\0\1\2", b"text")
+    index.catch_up()
+    assert index.coverage(Lens.current())[1] == idsets.of([avro])
+    assert index.due(Lens.current()) == []
 
 
 def test_an_entry_that_commits_after_its_block_was_built_is_found(collect):
