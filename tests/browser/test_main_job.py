@@ -70,7 +70,7 @@ def test_dead_letters_come_in_raise_an_alert_and_go_back_to_their_consumer(
     expect(page.locator(".note")).to_have_text("Looking into it")
 
     follow(page, re.compile("^Requeue"))
-    expect(page.locator(".kv")).to_contain_text(rig.origin)
+    expect(page.get_by_label("What would happen")).to_contain_text(rig.origin)
     press(page, "Requeue 1 entry")
     assert len(rig.reject(1, 30)) == 1
     page.goto(entry_url)

@@ -21,7 +21,7 @@ async function fetchCopy(region) {
     cache: "no-store",
     signal: AbortSignal.timeout(10_000),
   });
-  if (loginExpired(response.url)) return null;
+  if (loginExpired(response)) return null;
   refreshed(region.id, response.ok);
   if (!response.ok) return null;
   return new DOMParser().parseFromString(await response.text(), "text/html").getElementById(region.id);
@@ -55,3 +55,11 @@ setInterval(() => {
     else if (Date.now() >= due.get(region)) refresh(region, pinnedRows);
   }
 }, 200);
+
+// htmx replaces all that it polls, focus included, so let it do that only when the answer has changed.
+const answers = new WeakMap();
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  if (!detail.shouldSwap || !detail.target.getAttribute("hx-trigger")?.includes("every")) return;
+  detail.shouldSwap = answers.get(detail.target) !== detail.serverResponse;
+  answers.set(detail.target, detail.serverResponse);
+});

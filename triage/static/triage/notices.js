@@ -17,8 +17,8 @@ export function button(label, onclick) {
   return Object.assign(document.createElement("button"), { className: "small", textContent: label, onclick });
 }
 
-export function loginExpired(answeredBy) {
-  if (!answeredBy || new URL(answeredBy).pathname !== "/login/") return false;
+export function loginExpired({ status }) {
+  if (status !== 401) return false;
   const href = `/login/?next=${encodeURIComponent(location.pathname + location.search)}`;
   const link = Object.assign(document.createElement("a"), { href, textContent: "Log in again" });
   show("login", "danger", "Your login has expired, so this page is no longer updated.", link);
@@ -46,12 +46,8 @@ function explain(xhr) {
   return `${detail} Reference: ${xhr.getResponseHeader("X-Correlation-Id") ?? "none"}`;
 }
 
-document.addEventListener("htmx:beforeSwap", ({ detail }) => {
-  if (loginExpired(detail.xhr.responseURL)) detail.shouldSwap = false;
-});
-
 document.addEventListener("htmx:afterRequest", ({ detail: { xhr, elt, successful } }) => {
-  if (loginExpired(xhr.responseURL)) return;
+  if (loginExpired(xhr)) return;
   if (elt.getAttribute("hx-trigger")?.includes("every")) refreshed(elt.id, successful);
   else if (successful) hide("failed");
   else if (xhr.status) failed(xhr);
