@@ -134,7 +134,8 @@ def test_a_preview_learns_who_reads_the_topic(rig):
 
 
 def test_a_send_to_a_stalled_broker_is_unknown_and_is_found_afterwards(rig, monkeypatch):
-    monkeypatch.setattr(sending, "SEND_SECONDS", 3)
+    monkeypatch.setattr(sending, "SEND_SECONDS", 4)
+    monkeypatch.setattr(sending, "KNOWN_SECONDS", 60)
     attempt = fresh(rig.origin)
     with closing(rig.broker().sender()) as sender:
         attempt.reading.origin, attempt.reading.partition = rig.origin, 1

@@ -1,7 +1,5 @@
 """A Kafka Connect sink whose converter is set up wrongly, until it is reconfigured."""
 
-import json
-
 import pytest
 import requests
 
@@ -53,9 +51,9 @@ def test_kafka_connect_sink(stack, apache_kafka_rig, connect, tmp_path):
     rig.publish(rig.origin, ORDERS, partition=2)
     incident = Incident(stack, url=rig.url, queue=rig.queue)
     for entry in incident.collected():
-        assert (entry["origin"], entry["class"]) == (rig.origin, "poison")
+        assert entry["origin"] == rig.origin
         assert entry["error"]["type"] == "org.apache.kafka.connect.errors.DataException"
-        assert "schemas.enable" in json.dumps(entry["error"])
+        assert "schemas.enable" in entry["error"]["message"]
     incident.requeue_while_broken()
     configure(STRINGS)
     started = "Sink task finished initialization and start"

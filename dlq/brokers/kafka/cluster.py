@@ -1,4 +1,4 @@
-"""Questions about topics and consumer groups. Nothing here changes the cluster."""
+"""Questions about topics and consumer groups, and our own commits. Every call has a time-out."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -15,7 +15,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, OffsetSpec
 
 from dlq.brokers.base import CONNECT_SECONDS, BrokerError
-from dlq.brokers.kafka.problems import ElectionError, Problems
+from dlq.brokers.kafka.problems import MISSING, ElectionError, Problems
 from dlq.brokers.kafka.settings import GROUP_PREFIX, TOPIC_NAME, Settings
 
 Place = tuple[str, int]  # a topic and one of its partitions
@@ -108,6 +108,16 @@ class Cluster:
             for group, found in self._answers(ask).items()
         }
 
+    def commit(self, offsets: list[TopicPartition]) -> None:
+        """Not through the consumer: its commit has no time-out, and with Kafka down its `close` then hangs."""
+        request = [ConsumerGroupTopicPartitions(self.settings.group, offsets)]
+        (answer,) = self._answers(
+            lambda: self.admin.alter_consumer_group_offsets(request, request_timeout=CONNECT_SECONDS)
+        ).values()
+        for at in answer.topic_partitions:
+            if at.error and at.error.code() not in MISSING:
+                raise self.problems.explain(at.error, at.topic)
+
     def members(self, groups: list[str], topic: str) -> dict[str, int]:
         """How many running consumers of each group hold a partition of the topic."""
         asked = self.admin.describe_consumer_groups(groups, request_timeout=CONNECT_SECONDS) if groups else {}
@@ -122,8 +132,9 @@ class Cluster:
 
     def _metadata(self, topic: str | None) -> ClusterMetadata:
         """Asks in lengthening tries, so that a refused connection is told long before the time-out."""
-        self.admin.poll(0)
-        self.problems.heard.clear()
+        if self.advertised:  # what went wrong since an earlier answer may be long over
+            self.admin.poll(0)
+            self.problems.heard.clear()
         deadline, patience = time.monotonic() + CONNECT_SECONDS, 0.3
         while True:
             try:

@@ -49,8 +49,9 @@ _CONNECTION = (
     ),
     ("Failed to resolve", "The host name in {addresses} could not be found.", "url"),
     ("Connection refused", "Nothing is listening at {addresses}.", "url"),
+    ("setup timed out|No route|unreachable", "{addresses} cannot be reached from this server.", "url"),
     (
-        "Disconnected|Invalid response size",
+        "Disconnected|Invalid response size|brokers are down",
         "{addresses} closed the connection. It may need TLS, or a user and password, or not be Kafka.",
         "url",
     ),
@@ -84,7 +85,7 @@ class Problems:
             raise BrokerError(f"The Kafka client could not start: {said}") from None
 
     def all_down(self) -> bool:
-        return any(error.code() == KafkaError._ALL_BROKERS_DOWN for error in self.heard)
+        return any(error.code() == KafkaError._ALL_BROKERS_DOWN for error in list(self.heard))
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -112,7 +113,7 @@ class Problems:
         return BrokerError(f"Kafka answered: {error.str()}.")
 
     def unreachable(self) -> BrokerError:
-        said = "\n".join(error.str() for error in self.heard)
+        said = "\n".join(error.str() for error in list(self.heard))
         for pattern, words, field in _CONNECTION:
             if re.search(pattern, said):
                 return BrokerError(words.format(addresses=self.settings.addresses), field)

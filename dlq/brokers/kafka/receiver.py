@@ -8,12 +8,13 @@ down. Two collectors of one source read the same records, which their identities
 import time
 from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from dlq.brokers.base import BATCH_BYTES, CONNECT_SECONDS, Delivery, Receiver
+from dlq.brokers.base import BATCH_BYTES, CONNECT_SECONDS, BrokerError, Delivery, Receiver
 from dlq.brokers.kafka import records
 from dlq.brokers.kafka.cluster import Cluster, Place, places
 from dlq.brokers.kafka.problems import MISSING
@@ -39,7 +40,8 @@ class KafkaReceiver(Receiver):
         self.done: dict[Place, int] = {}  # the first offset that has not been acknowledged
         self.waiting: deque[Any] = deque()  # taken from the client, but too much for the last batch
         self.behind = False
-        self.commit_errors: list[KafkaError] = []
+        self.committer = ThreadPoolExecutor(1)
+        self.committing: Future[None] | None = None
         self.refresh_at, self.recommit_at = 0.0, 0.0
         self.consumer = self._consumer()
         try:
@@ -55,7 +57,6 @@ class KafkaReceiver(Receiver):
                 if time.monotonic() >= self.refresh_at:
                     self._refresh()
                 found = self._take(limit)
-                self._raise_failed_commit()
                 remaining = min(deadline, self.refresh_at) - time.monotonic()
                 if found or time.monotonic() >= deadline:
                     return found
@@ -65,8 +66,10 @@ class KafkaReceiver(Receiver):
     def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
         offsets = dict(delivery.receipt for delivery in deliveries)
         self.done |= offsets
+        self._start_commit(offsets)
         # While catching up, the next batch does not wait for this commit. Losing one only repeats records.
-        self._commit(offsets, wait=not self.behind)
+        if not self.behind:
+            self._finish_commit()
 
     def hold(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -78,18 +81,15 @@ class KafkaReceiver(Receiver):
         return sum(max(ends[at] - max(self.next[at], start), 0) for at, start in starts.items())
 
     def close(self) -> None:
+        with suppress(BrokerError):
+            self._finish_commit()
+        self.committer.shutdown()
         with suppress(KafkaException, RuntimeError):
             self.consumer.close()
 
     def _consumer(self) -> Consumer:
-        errors = self.commit_errors
-
-        def committed(error: KafkaError | None, _: object) -> None:
-            if error:
-                errors.append(error)
-
         own = {"group.id": self.cluster.settings.group, "isolation.level": "read_committed"}
-        return self.problems.client(Consumer, {**records.CONSUMER, **own, "on_commit": committed})
+        return self.problems.client(Consumer, {**records.CONSUMER, **own})
 
     def _take(self, limit: int) -> list[Delivery]:
         found: list[Delivery] = []
@@ -133,12 +133,13 @@ class KafkaReceiver(Receiver):
         )
         if now >= self.recommit_at:
             self.recommit_at = now + RECOMMIT_SECONDS
-            self._commit(self.done, wait=False)
+            self._start_commit(self.done)
 
     def _assign(self, topics: dict[str, int], ids: dict[str, str]) -> None:
         if self.topics:
             # The old client holds records, and leader epochs, of topics that may be gone.
-            self.close()
+            self._finish_commit()
+            self.consumer.close()
             self.consumer = self._consumer()
             self.waiting.clear()
         starts = self.cluster.starts(places(topics))
@@ -160,18 +161,13 @@ class KafkaReceiver(Receiver):
             if at.offset >= 0 and (not at.metadata or at.metadata == ids[at.topic])
         }
 
-    def _commit(self, offsets: dict[Place, int], *, wait: bool) -> None:
+    def _start_commit(self, offsets: dict[Place, int]) -> None:
+        self._finish_commit()
         commits = [TopicPartition(*place, offset, self.ids[place[0]]) for place, offset in offsets.items()]
-        if not commits:
-            return
-        with self.problems.explained():
-            if wait:
-                self.consumer.commit(offsets=commits, asynchronous=False)
-            else:
-                self.consumer.commit(offsets=commits, asynchronous=True)
+        if commits:
+            self.committing = self.committer.submit(self.cluster.commit, commits)
 
-    def _raise_failed_commit(self) -> None:
-        while self.commit_errors:
-            error = self.commit_errors.pop()
-            if error.code() not in _TOPIC_CHANGED:
-                raise self.problems.explain(error)
+    def _finish_commit(self) -> None:
+        committing, self.committing = self.committing, None
+        if committing:
+            committing.result()

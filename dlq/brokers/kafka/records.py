@@ -16,7 +16,6 @@ CONSUMER = {
     "enable.auto.offset.store": False,
     "auto.offset.reset": "earliest",
     "enable.partition.eof": True,
-    "session.timeout.ms": 6_000,  # also how long a commit waits for the group's coordinator
     "fetch.wait.max.ms": 250,
     # The client reads ahead by at most this much, and tops it up without its default pause of a second.
     "queued.max.messages.kbytes": 16 * 1024,

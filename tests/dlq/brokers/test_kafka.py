@@ -12,6 +12,7 @@ from dlq.brokers.kafka import receiver as receiving
 from dlq.message import Header, Message, Reading
 from tests.dlq.brokers.sending import collected, fresh, outcomes, outgoing, sent
 from tests.servers import free_port
+from tests.servers.kafka import BuiltInCluster, KafkaRig
 from tests.servers.rigs import collect, gather, unique
 
 PEM = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----"
@@ -170,3 +171,15 @@ def test_a_named_group_must_have_passed_every_position(kafka_rig):
     assert broker.consumed(origin, ["0:0", "0:1"], [group]) is False
     assert broker.consumed(origin, ["0:0", "1:0"], [group]) is False
     assert broker.consumed(origin, ["0:0"], [group, "switched-off"]) is False
+
+
+@pytest.mark.timeout(60, method="thread")
+def test_losing_the_broker_before_a_commit_is_an_error_and_closing_does_not_hang(monkeypatch):
+    monkeypatch.setattr("dlq.brokers.kafka.cluster.CONNECT_SECONDS", 2)
+    rig = KafkaRig(BuiltInCluster())
+    rig.publish(rig.queue, [b"one"])
+    with closing(rig.broker().receiver()) as receiver:
+        deliveries = gather(lambda _: receiver.fetch(10, 0.5), 1, 10)
+        del rig.server.host  # the cluster ends with the client that hosts it
+        with pytest.raises(BrokerError):
+            receiver.acknowledge(deliveries)
