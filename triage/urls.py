@@ -14,6 +14,7 @@ urlpatterns = [
     path("", include("triage.alerts.urls")),
     path("", include("triage.budgets.urls")),
     path("", include("dlq.files.urls")),
+    path("", include("dlq.handover.urls")),
     path("", include("dlq.pages.urls")),
     path("runbooks/", include("runbooks.urls")),
 ]

@@ -1,0 +1,78 @@
+"""Making the database agree with a file's items, all or nothing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, NamedTuple
+
+from django.db import transaction
+
+from dlq import sources
+from dlq.configuration.kinds import SOURCES
+from dlq.configuration.reading import Item
+from triage import sql
+from triage.access.roles import Actor
+from triage.errors import policy
+from triage.problems import Problem
+
+
+class Step(NamedTuple):
+    item: Item
+    outcome: Literal["create", "change", "unchanged"]
+    keys: list[str]  # those that changed; never their values, which may be secrets
+
+
+def check_connections(items: list[Item]) -> None:
+    """Try each source that is new or connects differently. Call this first: saving holds locks."""
+    for item in (each for each in items if each.kind is SOURCES):
+        wanted, known = item.wanted, _settings(item, SOURCES.find(item.wanted))
+        options = {name: value for name, value in wanted.options.items() if value}
+        if (wanted.url, wanted.queue, options) != (
+            known.get("url"),
+            known.get("queue"),
+            known.get("options"),
+        ):
+            with _placed(item):
+                sources.broker_for(wanted, check=True)
+
+
+def apply(actor: Actor, items: list[Item], *, dry_run: bool = False) -> list[Step]:
+    """A dry run does the same and rolls it back, so it refuses all that the real one would."""
+    try:
+        with transaction.atomic():
+            sql.lock("apply")
+            steps = [_save(actor, item) for item in items]
+            transaction.set_rollback(dry_run)
+    finally:
+        policy.forget()  # it may have read masks that were rolled back
+    return steps
+
+
+def _save(actor: Actor, item: Item) -> Step:
+    """Only the use case knows its defaults, so it is run, and undone with its audit record if nothing differs."""
+    kind = item.kind
+    with _placed(item), transaction.atomic():
+        found = kind.find(item.wanted)
+        before = _settings(item, found)
+        kind.save(actor, item.wanted, found)
+        if found is None:
+            return Step(item, "create", [])
+        keys = sorted(
+            key for key, value in _settings(item, kind.find(item.wanted)).items() if value != before.get(key)
+        )
+        transaction.set_rollback(not keys)
+    return Step(item, "change" if keys else "unchanged", keys)
+
+
+def _settings(item: Item, found: Any) -> dict[str, Any]:
+    try:
+        return item.kind.settings_of(found) if found else {}
+    except Problem:  # its credentials went with a lost secret key, and the file brings them back
+        return {}
+
+
+@contextmanager
+def _placed(item: Item) -> Iterator[None]:
+    try:
+        yield
+    except Problem as problem:
+        raise item.mistake(problem.extra.get("field", ""), problem.detail) from None

@@ -1,0 +1,101 @@
+"""What a file may hold. Each kind takes the keys of its API call, and is saved by the same use case."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from django.forms.models import model_to_dict
+from pydantic import BaseModel
+
+from dlq import sources
+from dlq.models import Source
+from triage.access.roles import Actor
+from triage.alerts import channels, rules
+from triage.alerts.models import Channel, Rule
+from triage.budgets import slos
+from triage.errors import rules as diagnosis
+from triage.errors import services
+from triage.errors.api.events import ServiceIn
+from triage.errors.api.rules import ClassRuleIn, CodeIn, MaskIn
+from triage.errors.models import ClassRule, ErrorCode, MaskRule, Service
+
+
+def _columns(row: Any) -> dict[str, Any]:
+    return {name.removeprefix("error_"): value for name, value in model_to_dict(row).items()}
+
+
+@dataclass(frozen=True)
+class Kind:
+    noun: str
+    shape: type[BaseModel]
+    identity: tuple[str, ...]  # the keys that name one
+    find: Callable[[Any], Any]
+    save: Callable[[Actor, Any, Any], object]  # takes what is wanted, and what `find` found
+    settings_of: Callable[[Any], dict[str, Any]] = _columns
+
+
+SOURCES = Kind(
+    "source",
+    sources.SourceSettings,
+    ("name",),
+    lambda wanted: Source.objects.filter(name=wanted.name).first(),
+    lambda actor, wanted, found: sources.save(actor, wanted, found, check=False),
+    sources.settings_of,
+)
+
+# In the order of saving: a rule comes after all that it can name, and after the default rules that those bring.
+KINDS = {
+    "services": Kind(
+        "service",
+        ServiceIn,
+        ("name",),
+        lambda wanted: Service.objects.filter(name=wanted.name.strip()).first(),
+        lambda actor, wanted, _: services.save(actor, wanted.name, wanted.retention_days),
+    ),
+    "sources": SOURCES,
+    "masks": Kind(
+        "mask",
+        MaskIn,
+        ("field",),
+        lambda wanted: MaskRule.objects.filter(field=wanted.field.strip()).first(),
+        lambda actor, wanted, _: diagnosis.save_mask(actor, wanted.field, wanted.exempt),
+    ),
+    "class_rules": Kind(
+        "class rule",
+        ClassRuleIn,
+        ("name",),
+        lambda wanted: ClassRule.objects.filter(name=wanted.name.strip()).first(),
+        lambda actor, wanted, _: diagnosis.save_class_rule(actor, **wanted.model_dump()),
+    ),
+    "codes": Kind(
+        "error code",
+        CodeIn,
+        ("code",),
+        lambda wanted: ErrorCode.objects.filter(code=wanted.code.strip()).first(),
+        lambda actor, wanted, _: diagnosis.save_code(actor, **wanted.model_dump()),
+    ),
+    "slos": Kind(
+        "SLO",
+        slos.SloSettings,
+        ("service", "dependency"),
+        slos.find,
+        lambda actor, wanted, _: slos.save(actor, wanted),
+        slos.settings_of,
+    ),
+    "channels": Kind(
+        "channel",
+        channels.ChannelSettings,
+        ("name",),
+        lambda wanted: Channel.objects.filter(name=wanted.name).first(),
+        channels.save,
+        channels.settings_of,
+    ),
+    "rules": Kind(
+        "rule",
+        rules.RuleSettings,
+        ("name",),
+        lambda wanted: Rule.objects.filter(name=wanted.name).first(),
+        rules.save,
+        rules.settings_of,
+    ),
+}

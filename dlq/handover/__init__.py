@@ -1,0 +1,1 @@
+"""The handover: one report of a shift, as a page and as Markdown."""

@@ -1,0 +1,77 @@
+"""How alerts, groups and actions are told, wherever in the report they appear."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from django.db.models import Prefetch, QuerySet
+
+from dlq.actions import progress
+from dlq.handover.report import Line, Words, counted, listed, say
+from dlq.models import Action
+from triage.alerts.models import Alert, Step
+from triage.errors import policy
+from triage.errors.models import Group
+from triage.templatetags.ui import duration
+
+MOST_LINES = 50
+MOST_GROUPS = 10
+
+
+def masked(text: str) -> str:
+    """People paste payloads into notes, and this report is pasted into chat."""
+    return text and policy.masker().text(text)
+
+
+def lasting(span: timedelta) -> Words:
+    return say(duration(span))
+
+
+def rest(shown: int, total: int, what: str, link: str) -> list[Line]:
+    """Says that a list was cut."""
+    return [Line(say("And {} more " + what + ".", total - shown), link)] if total > shown else []
+
+
+def of_alerts(alerts: QuerySet[Alert]) -> list[Line]:
+    answers = Step.objects.filter(kind=Step.Kind.ACKNOWLEDGED).order_by("-pk")[:1]
+    shown = alerts.select_related("group", "silence").prefetch_related(
+        Prefetch("history", answers, "answers")
+    )
+    lines = [_alert(alert) for alert in shown[:MOST_LINES]]
+    return lines + rest(len(lines), alerts.count(), "alerts", "/alerts/")
+
+
+def _alert(alert: Alert) -> Line:
+    line = Line(say("{}", alert.summary), alert.get_absolute_url(), alert.state)
+    ending = "resolved after {}." if alert.resolved_at else "unresolved for {}."
+    line.add(f"{alert.get_severity_display()}. Fired {{}}; {ending}", alert.fired_at, lasting(alert.lasted))
+    line.add("Cause: {}", alert.group.title if alert.group else "")
+    for step in vars(alert)["answers"]:
+        note = say(": {}", masked(step.text)) if step.text else say(".")
+        line.add("Acknowledged by {} at {}{}", step.actor, step.at, note)
+    if alert.silence and not alert.resolved_at:
+        line.add("Silenced until {}.", alert.silence.until)
+    return line
+
+
+def of_group(group: Group, amount: Words) -> Line:
+    line = Line(say("{}: {}", amount, group.title), group.get_absolute_url(), group.error_class)
+    line.add("Owned by {}.", group.owner)
+    if group.state == Group.State.RESOLVED:
+        line.add("Resolved by {}.", group.resolved_by)
+        line.add("Root cause: {}", masked(group.root_cause)).add("Fix: {}", masked(group.resolution))
+    return line
+
+
+def of_actions(actions: Sequence[Action]) -> list[Line]:
+    counts = progress.counts_of(actions)
+    return [_action(action, counts[action.pk]) for action in actions]
+
+
+def _action(action: Action, counts: dict[str, int]) -> Line:
+    template = "{}, {}: " + action.get_kind_display().lower() + " of {} (action " + f"{action.pk})"
+    words = say(template, action.created_at, action.actor, counted(action.total, "entry", "entries"))
+    outcomes = [say("{} " + name.replace("_", " "), count) for name, count in counts.items() if count]
+    line = Line(words, f"/actions/{action.pk}/", action.state)
+    line.add("Why: {}", masked(action.note)).add("Selection: {}", action.description)
+    line.add("Outcome: {}.", listed(outcomes) if outcomes else "")
+    return line.add("State: {}", masked(action.reason))

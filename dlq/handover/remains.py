@@ -1,0 +1,81 @@
+"""What the next shift inherits. It is as things stand now, whatever the period."""
+
+from collections.abc import Iterator
+
+from django.utils import timezone
+
+from dlq import counts
+from dlq.handover import lines
+from dlq.handover.lines import MOST_GROUPS, MOST_LINES, masked
+from dlq.handover.report import Line, counted, say
+from dlq.models import Action, KillSwitch, Source, State
+from triage.alerts.models import Alert, Channel, Silence
+from triage.budgets import readings
+from triage.budgets.templatetags.budgets import percent
+
+
+def work() -> list[Line]:
+    unfinished = Action.objects.filter(finished_at=None, automatic=False).defer("edit").order_by("pk")
+    actions = lines.of_actions(list(unfinished[:MOST_LINES]))
+    found = [
+        *_safeguards(),
+        *lines.of_alerts(Alert.objects.unresolved().order_by("-state", "pk")),
+        *actions,
+        *lines.rest(len(actions), unfinished.count(), "unfinished actions", "/actions/"),
+        *_cut(list(_sources()), "sources", "/sources/"),
+    ]
+    for group, depth in counts.top_groups(MOST_GROUPS):
+        found.append(lines.of_group(group, say("{} waiting", depth)))
+    return found + _cut(list(_budgets()), "budgets", "/slos/")
+
+
+def silences() -> list[Line]:
+    now = timezone.now()
+    found = [
+        Line(
+            say("Expires {}, in {}: {}", each.until, lines.lasting(each.until - now), str(each)), "/silences/"
+        ).add("Set by {}: {}", each.actor, masked(each.reason))
+        for each in Silence.objects.filter(until__gt=now).order_by("until")
+    ]
+    return _cut(found, "silences", "/silences/")
+
+
+def _cut(found: list[Line], what: str, link: str) -> list[Line]:
+    return found[:MOST_LINES] + lines.rest(MOST_LINES, len(found), what, link)
+
+
+def _safeguards() -> Iterator[Line]:
+    if switch := KillSwitch.objects.last():
+        words = say("The kill switch is on, so nothing is sent. {} set it at {}.", switch.actor, switch.at)
+        yield Line(words, "/", "stopped").add("Why: {}", masked(switch.reason))
+    channels = Channel.objects.values_list("name", "problem")
+    if not channels:
+        yield Line(say("There is no channel, so alerts reach nobody."), "/channels/", "warning")
+    for name, problem in channels:
+        if problem:
+            yield Line(say("The channel {} cannot be notified: {}", name, problem), "/channels/", "failing")
+
+
+def _sources() -> Iterator[Line]:
+    held = counts.by_source()
+    oldest = counts.oldest([source_id for source_id, each in held.items() if each.depth])
+    for source in sorted(Source.objects.select_related("collector"), key=lambda it: -held[it.pk].depth):
+        entries = held[source.pk]
+        words = say("The source {} holds {}.", source.name, counted(entries.depth, "entry", "entries"))
+        line = Line(words, f"/sources/{source.name}/", "down" if source.problem else "")
+        line.add("The oldest failed {}.", oldest.get(source.pk, ""))
+        line.add("{} with an unknown outcome.", entries.by_state[State.UNKNOWN] or "")
+        line.add("It is not being collected: {}", source.problem)
+        if source.paused:
+            line.add("Collecting is paused.")
+        if source.stopped:
+            line.add("Its kill switch is on.")
+        if line.details:
+            yield line
+
+
+def _budgets() -> Iterator[Line]:
+    for slo, budget in readings.worst_first():
+        if budget.left is not None and budget.state != "ok":
+            left = say(percent(budget.left, 1) if budget.left > 0 else "none")
+            yield Line(say("{} has {} of its error budget left.", str(slo), left), "/slos/", budget.state)

@@ -1,0 +1,106 @@
+"""Writing the report of a period."""
+
+from datetime import datetime
+
+from django.db.models import Q, Sum
+
+from dlq import counts
+from dlq.handover import lines, remains
+from dlq.handover.lines import MOST_GROUPS, MOST_LINES, masked
+from dlq.handover.report import Line, Report, Section, counted, say
+from dlq.models import Action, Kind
+from triage.access.models import AuditRecord
+from triage.alerts.models import Alert
+from triage.budgets import dashboard, slos
+from triage.errors import changes
+from triage.errors.models import Change, Group
+
+# The audit trail is for admins. Viewers may read its records of what their own pages show.
+_SHOWN_TARGETS = (
+    r"^(action|alert|group|silence|source|rule|channel|SLO|class rule|mask rule|error code) |^all sources$"
+)
+
+
+def report(start: datetime, end: datetime) -> Report:
+    fired = Alert.objects.filter(Q(resolved_at=None) | Q(resolved_at__gte=start), fired_at__lte=end)
+    failures = dashboard.rollups(start.replace(second=0, microsecond=0), end)
+    totals = failures.aggregate(
+        entries=Sum("count", filter=Q(source_id__gt=0), default=0),
+        events=Sum("count", filter=Q(service_id__gt=0), default=0),
+    )
+    summary = say(
+        "In this period: {}, {} and {}. Now: {} and {} waiting.",
+        counted(fired.count(), "alert"),
+        counted(totals["entries"], "dead letter"),
+        counted(totals["events"], "error event"),
+        counted(Alert.objects.unresolved().count(), "unresolved alert"),
+        counted(sum(each.depth for each in counts.by_source().values()), "entry", "entries"),
+    )
+    causes = [_cause(*each) for each in dashboard.top_groups(failures, MOST_GROUPS)]
+    causes += lines.rest(len(causes), failures.values("group").distinct().count(), "causes", "/groups/")
+    sections = [
+        Section("What remains", remains.work(), "Nothing."),
+        Section("Silences that will expire", remains.silences(), "Nothing is silenced."),
+        Section("What fired", lines.of_alerts(fired.order_by("fired_at", "pk")), "No alert fired."),
+        Section("Causes", causes, "Nothing failed."),
+        Section("Changes", _changes(start, end), "No deploy, config change or flag was recorded."),
+        Section("Who did what", _deeds(start, end), "Nobody did anything."),
+    ]
+    return Report(start, end, summary, sections)
+
+
+def _cause(group: Group, count: int) -> Line:
+    line = lines.of_group(group, counted(count, "failure"))
+    depth = say("{} waiting", group.exact_depth) if group.exact_depth else say("none waiting")
+    seen = say("In {}, from {} to {}; {}.", group.reporter, group.began_at, group.exact_last_seen, depth)
+    suspect = changes.change_before(group)
+    line.details[:0] = [seen, *([say("It {}.", suspect.words)] if suspect else [])]
+    return line
+
+
+def _changes(start: datetime, end: datetime) -> list[Line]:
+    made = Change.objects.filter(at__range=(start, end))
+    found = [
+        Line(say("{}: {}", change.at, str(change))).add("{}", masked(change.note))
+        for change in list(made.select_related("service").order_by("-at")[:MOST_LINES])[::-1]
+    ]
+    return found + lines.rest(len(found), made.count(), "changes, earlier", "/errors/")
+
+
+def _deeds(start: datetime, end: datetime) -> list[Line]:
+    """Actions are told with their outcomes, and the rest from the audit trail. The latest are kept."""
+    started = Action.objects.filter(created_at__range=(start, end)).defer("edit")
+    by_people = started.filter(automatic=False).order_by("-pk")
+    records = AuditRecord.objects.filter(at__range=(start, end), target__regex=_SHOWN_TARGETS)
+    records = records.exclude(verb__in=Kind.values).exclude(actor=slos.FIRST_TOTALS.name).order_by("-pk")
+    actions, recorded = list(by_people[:MOST_LINES]), list(records[:MOST_LINES])
+    subjects = _subjects(recorded)
+    timed = list(zip([action.created_at for action in actions], lines.of_actions(actions), strict=True))
+    timed += [(record.at, _deed(record, subjects)) for record in recorded]
+    found = [line for _, line in sorted(timed, key=lambda pair: pair[0])]
+    found += lines.rest(len(found), by_people.count() + records.count(), "steps, earlier", "/audit/")
+    if retried := started.filter(automatic=True).aggregate(total=Sum("total"))["total"]:
+        found.append(Line(say("Automatic: {}.", counted(retried, "retry", "retries")), "/actions/"))
+    return found
+
+
+def _subjects(records: list[AuditRecord]) -> dict[str, str]:
+    """The audit trail knows groups and alerts by number, which would tell the reader nothing."""
+    targets = [record.target.partition(" ") for record in records]
+    found = {}
+    for kind, rows in (
+        ("group", Group.objects.values_list("pk", "title")),
+        ("alert", Alert.objects.values_list("pk", "summary")),
+    ):
+        ids = [name for each, _, name in targets if each == kind]
+        found |= {f"{kind} {pk}": words for pk, words in rows.filter(pk__in=ids)}
+    return found
+
+
+def _deed(record: AuditRecord, subjects: dict[str, str]) -> Line:
+    kind = record.target.partition(" ")[0]
+    verb = record.verb.partition(f" {kind}")[0]  # "resolve group" and "group 7" make "resolve group 7"
+    what = record.target if verb == kind else f"{verb} {record.target}"
+    line = Line(say("{}, {}: {}", record.at, record.actor, what))
+    line.add("Concerning {}", subjects.get(record.target) or record.details.get("of", ""))
+    return line.add("Why: {}", masked(record.reason))

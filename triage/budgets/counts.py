@@ -1,0 +1,172 @@
+"""Storing totals, and adding them up over windows."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from datetime import datetime
+from functools import cache
+from itertools import pairwise
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from django.db import transaction
+from django.utils import timezone
+
+from triage import batches, sql
+from triage.access.roles import Actor, Role
+from triage.budgets import slos
+from triage.budgets.arithmetic import DAY, HOUR, Usage
+from triage.budgets.models import Count, Series
+from triage.errors import checks, services
+from triage.errors.intake import attributes
+from triage.errors.intake.store import believable
+from triage.errors.models import Service
+from triage.errors.signals import SpanCount
+from triage.problems import Problem
+
+GRAINS = (1, 10, HOUR, DAY)
+EXACT_FOR = 3 * DAY  # as with the roll-ups of events, what is older is known by the hour
+# Spans name a dependency by its host, and a crawler has no end of those.
+MOST_DEPENDENCIES = 200
+OTHER = "(other)"
+
+Amount = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
+
+
+class CountIn(msgspec.Struct, forbid_unknown_fields=True):
+    total: Amount
+    service: str | None = None
+    dependency: str | None = None
+    failed: Amount | None = None
+    at: datetime | None = None
+
+
+class Counted(NamedTuple):
+    service: Service
+    dependency: str
+    at: datetime
+    total: int
+    failed: int | None
+
+
+def minute_of(at: datetime) -> int:
+    return int(at.timestamp()) // 60
+
+
+def start_of(window: int, now: datetime) -> int:
+    """A window is that many whole minutes and the one that is running."""
+    start = minute_of(now) - window
+    return start - start % HOUR if window > EXACT_FOR else start
+
+
+def receive(actor: Actor, items: list[CountIn]) -> None:
+    """Store every item or none."""
+    actor.require(Role.INGEST)
+    own, now, names = services.own_name(actor), timezone.now(), []
+    for position, item in enumerate(items):
+        try:
+            names.append(services.permitted(actor, item.service or own or ""))
+            _check(item)
+        except Problem as problem:
+            raise batches.bad_item(
+                position, problem.detail, code=problem.code, status=problem.status
+            ) from None
+    found = {name: services.named(actor, name) for name in dict.fromkeys(names)}
+    add(
+        Counted(
+            found[name],
+            item.dependency or "",
+            believable(attributes.moment(item.at), now),
+            item.total,
+            item.failed,
+        )
+        for name, item in zip(names, items, strict=True)
+    )
+
+
+def _check(item: CountIn) -> None:
+    checks.text("dependency", item.dependency or "")
+    if (item.failed or 0) > item.total:
+        raise checks.invalid("failed", "this cannot be more than `total`.")
+    if item.at and not attributes.moment(item.at):
+        raise checks.invalid("at", "this is not a time of this millennium.")
+
+
+def add_spans(rows: list[SpanCount], **_: Any) -> None:
+    add(Counted(*row) for row in rows)
+
+
+# In key order, so that two writers cannot deadlock.
+_ADD = """
+    INSERT INTO budgets_count AS c (grain, minute, series_id, total, failed, unstated)
+    SELECT grain, minute - mod(minute, grain), series, sum(total), sum(failed), sum(unstated)
+    FROM json_to_recordset(%s::json) AS sent (series int8, minute int, total int8, failed int8, unstated int8),
+         unnest(%s::int[]) AS grain
+    GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
+    ON CONFLICT (grain, minute, series_id) DO UPDATE SET
+        total = c.total + excluded.total, failed = c.failed + excluded.failed, unstated = c.unstated + excluded.unstated
+"""
+
+
+def add(counted: Iterable[Counted]) -> None:
+    series = cache(_series)
+    rows = [
+        {
+            "series": series(service, dependency),
+            "minute": minute_of(at),
+            "total": total,
+            "failed": failed or 0,
+            "unstated": total if failed is None else 0,
+        }
+        for service, dependency, at, total, failed in counted
+    ]
+    sql.run(_ADD, [msgspec.json.encode(rows).decode(), list(GRAINS)])
+
+
+def _series(service: Service, dependency: str) -> int:
+    dependency, known = slos.dependency_name(dependency), Series.objects.filter(service=service)
+    if series := known.filter(dependency=dependency).first():
+        return series.pk
+    crowded = dependency and known.exclude(dependency="").count() >= MOST_DEPENDENCIES
+    if crowded and not service.slos.filter(dependency=dependency).exists():
+        dependency = OTHER
+    with transaction.atomic():
+        series, created = Series.objects.get_or_create(service=service, dependency=dependency)
+        if created and not dependency:  # only at first sight, so an SLO that was deleted stays away
+            slos.add_default(service)
+    return series.pk
+
+
+_SUMS = """
+    SELECT s.service_id, s.dependency, c.name, c.total, c.failed, c.unstated FROM budgets_series s JOIN (
+        SELECT series_id, name, sum(total) AS total, sum(failed) AS failed, sum(unstated) AS unstated
+        FROM unnest(%s::int[], %s::int[], %s::int[], %s::int[]) AS piece (name, size, low, high), LATERAL (
+            SELECT * FROM budgets_count WHERE grain = size AND minute >= low AND minute < high OFFSET 0
+        ) found WHERE series_id = ANY(%s::int8[]) GROUP BY 1, 2
+    ) c ON c.series_id = s.id
+"""
+
+
+def sums(series: Collection[int], starts: Mapping[int, int]) -> dict[tuple[int, str], dict[int, Usage]]:
+    """By service id and dependency, and then for each key of `starts`, the totals since that minute."""
+    pieces = [(name, *piece) for name, start in starts.items() for piece in _pieces(start)]
+    found: dict[tuple[int, str], dict[int, Usage]] = defaultdict(dict)
+    values = [*map(list, zip(*pieces, strict=True)), sql.id_array(series)]
+    for service_id, dependency, name, *amounts in sql.rows(_SUMS, values) if series else ():
+        found[service_id, dependency][name] = Usage(*map(int, amounts))
+    return found
+
+
+def _pieces(start: int) -> Iterator[tuple[int, int, int]]:
+    """Each grain covers the time until the next one has a boundary. Nothing is counted in the future."""
+    for grain, coarser in pairwise(GRAINS):
+        end = start + -start % coarser
+        yield grain, start, end
+        start = end
+    yield GRAINS[-1], start, 2**31 - 1
+
+
+def remove_expired() -> None:
+    now = minute_of(timezone.now())
+    for grain in GRAINS:
+        kept = EXACT_FOR if grain < HOUR else slos.MOST_DAYS * DAY
+        Count.objects.filter(grain=grain, minute__lt=now - kept - DAY).delete()

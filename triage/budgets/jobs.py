@@ -1,0 +1,5 @@
+from triage.budgets import counts, readings
+from triage.scheduling import every
+
+every(60)(readings.remember_events)
+every(600)(counts.remove_expired)

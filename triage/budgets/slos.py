@@ -1,0 +1,91 @@
+"""Setting and deleting SLOs. Saving is by service and dependency, so it is safe to repeat."""
+
+from typing import Any
+
+from django.db import transaction
+from pydantic import Field, field_validator
+
+from triage.access import audit
+from triage.access.roles import Actor, Role
+from triage.alerts import checks, rules
+from triage.alerts.checks import Name, Settings
+from triage.alerts.conditions import CONDITIONS
+from triage.budgets.models import Slo
+from triage.diagnosis.types import ErrorClass
+from triage.errors import policy, services
+from triage.errors.models import Service
+
+MOST_DAYS = 90  # as long as the roll-ups of events are kept
+EXCLUDED = [ErrorClass.VALIDATION, ErrorClass.DOMAIN]
+FIRST_TOTALS = Actor("first totals", Role.ADMIN)
+
+
+class SloSettings(Settings):
+    service: Name = Field(min_length=1, max_length=200)
+    dependency: Name = Field("", max_length=200)
+    target: float = Field(99.9, description="In percent, from 50 to 99.9999.")
+    window_days: int = Field(30, ge=7, le=MOST_DAYS)
+    excluded_classes: list[ErrorClass] = EXCLUDED
+
+    @field_validator("target", mode="before")
+    @classmethod
+    def _without_sign(cls, target: Any) -> Any:
+        return target.removesuffix("%") if isinstance(target, str) else target
+
+    @field_validator("target")
+    @classmethod
+    def _in_percent(cls, target: float) -> float:
+        if not 50 <= target <= 99.9999:
+            raise ValueError("give a percentage from 50 to 99.9999, such as 99.9")
+        return target
+
+
+def parse(values: dict[str, Any]) -> SloSettings:
+    return checks.parse(SloSettings, values)
+
+
+def dependency_name(text: str) -> str:
+    """Masked as a group's is, so that the two match."""
+    return text and policy.masker().text(text.strip())
+
+
+def find(wanted: SloSettings) -> Slo | None:
+    return Slo.objects.filter(
+        service__name=wanted.service, dependency=dependency_name(wanted.dependency)
+    ).first()
+
+
+def settings_of(slo: Slo) -> dict[str, Any]:
+    """What `parse` takes."""
+    return {name: getattr(slo, name) for name in SloSettings.model_fields} | {"service": slo.service.name}
+
+
+@transaction.atomic
+def save(actor: Actor, wanted: SloSettings) -> Slo:
+    actor.require(Role.ADMIN)
+    values = {
+        "target": wanted.target,
+        "window_days": wanted.window_days,
+        "excluded_classes": [name.value for name in ErrorClass if name in wanted.excluded_classes],
+    }
+    key = {"service": services.named(actor, wanted.service), "dependency": dependency_name(wanted.dependency)}
+    if unchanged := Slo.objects.filter(**key, **values).first():
+        return unchanged
+    slo, created = Slo.objects.update_or_create(values | {"past_until": 0}, **key)
+    audit.record(actor, "create SLO" if created else "change SLO", f"SLO {slo}", settings=values)
+    if created:
+        rules.ensure(CONDITIONS["burn"], service=wanted.service)
+    return slo
+
+
+def add_default(service: Service) -> None:
+    if not service.slos.filter(dependency="").exists():
+        save(FIRST_TOTALS, SloSettings.model_validate({"service": service.name}))
+
+
+@transaction.atomic
+def delete(actor: Actor, slo: Slo) -> None:
+    """Its alert resolves. The service's rule and totals stay."""
+    actor.require(Role.ADMIN)
+    audit.record(actor, "delete SLO", f"SLO {slo}")
+    slo.delete()

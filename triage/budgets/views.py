@@ -1,0 +1,79 @@
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from triage.access.roles import Actor, Role, actor_of, requires
+from triage.budgets import dashboard, readings, slos
+from triage.budgets.models import Slo
+from triage.charts import time_range
+from triage.diagnosis.types import ErrorClass
+from triage.errors import changes, trends
+from triage.errors.models import Service
+from triage.errors.pages.forms import number, submitted
+
+TOP_GROUPS = 10
+ROWS_SHOWN = 20
+
+
+@requires(Role.VIEWER)
+def errors_page(request: HttpRequest) -> HttpResponse:
+    span, chosen = time_range(request.GET.get("range")), number(request.GET, "service")
+    service_id = get_object_or_404(Service, pk=chosen).pk if chosen else None
+    trend = trends.series(span.start, span.end, step=span.step, service_id=service_id)
+    total = sum(trend.totals)
+    groups = dashboard.top_groups(dashboard.rollups(span.start, span.end, service_id), TOP_GROUPS)
+    context = {
+        "span": span,
+        "services": Service.objects.order_by("name").values_list("pk", "name"),
+        "chosen": chosen,
+        "series": trend.by_class or {"failures": trend.totals},
+        "classes": [(name, sum(counts)) for name, counts in trend.by_class.items()],
+        "total": total,
+        "markers": changes.markers(span.start, span.end, service_id=service_id),
+        "groups": groups,
+        "dependencies": dashboard.dependencies(span.start, span.end, service_id),
+        "readings": readings.worst_first(service_id),
+        "most": ROWS_SHOWN,
+    }
+    return render(request, "budgets/errors.html", context)
+
+
+@requires(Role.VIEWER)
+def slo_list(request: HttpRequest) -> HttpResponse:
+    saved, problem = submitted(request, _save)
+    if saved:
+        messages.success(
+            request, f"The objective of {saved} is {saved.target:g}% over {saved.window_days} days."
+        )
+        return redirect("/slos/")
+    typed = slos.SloSettings.model_construct().model_dump()
+    if problem:
+        typed = _typed(request.POST)
+    elif edited := number(request.GET, "edit"):
+        typed = slos.settings_of(get_object_or_404(Slo, pk=edited))
+    context = {
+        "readings": readings.worst_first(),
+        "services": Service.objects.order_by("name").values_list("name", flat=True),
+        "classes": [name.value for name in ErrorClass],
+        "problem": problem,
+        "typed": typed,
+    }
+    return render(request, "budgets/slos.html", context, status=problem.status if problem else 200)
+
+
+def _typed(form: QueryDict) -> dict[str, object]:
+    fields = {name: form[name] for name in slos.SloSettings.model_fields if name in form}
+    return {**fields, "excluded_classes": form.getlist("excluded_classes")}
+
+
+def _save(actor: Actor, form: QueryDict) -> Slo:
+    actor.require(Role.ADMIN)
+    return slos.save(actor, slos.parse(_typed(form)))
+
+
+@requires(Role.ADMIN)
+@require_POST
+def delete_slo(request: HttpRequest, slo_id: int) -> HttpResponse:
+    slos.delete(actor_of(request), get_object_or_404(Slo, pk=slo_id))
+    return redirect("/slos/")
