@@ -93,6 +93,8 @@ def delete(actor: Actor, channel: Channel, reason: str = "") -> None:
         detail = f"Take {channel.name} out of these rules first: {', '.join(names)}."
         raise Problem(detail, code="in_use", status=409)
     audit.record(actor, "delete channel", f"channel {channel.name}", reason)
+    # Delivery locks a channel and then its notifications, so this does too.
+    list(Channel.objects.select_for_update().filter(pk=channel.pk))
     channel.delete()
 
 
@@ -106,7 +108,7 @@ def _address(kind: str, wanted: ChannelSettings) -> str:
 
 
 def _refuse_clashes(wanted: ChannelSettings, channel: Channel | None) -> None:
-    others = Channel.objects.exclude(pk=channel.pk if channel else None)
+    others = Channel.objects.exclude(pk=channel.pk if channel else 0)
     if others.filter(name=wanted.name).exists():
         raise Problem(
             f"There is already a channel called {wanted.name}.", code="exists", status=409, field="name"

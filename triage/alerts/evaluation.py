@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 import structlog
 from django.db import connection, transaction
@@ -39,9 +40,7 @@ def _find(now: datetime) -> tuple[list[Finding], set[str]]:
         if outermost:  # conditions that saw different moments would each page for the same arrival
             sql.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         sql.run("SET LOCAL statement_timeout = '10s'")
-        rules = defaultdict(list)
-        for rule in Rule.objects.filter(enabled=True):
-            rules[rule.condition].append(rule)
+        rules = _rules(sql.rows("SELECT sum(hashtextextended(r::text, 0)) FROM alerts_rule r")[0][0])
         for name in (name for name in CONDITIONS if name in rules):
             try:
                 with transaction.atomic():
@@ -50,6 +49,15 @@ def _find(now: datetime) -> tuple[list[Finding], set[str]]:
                 log.exception("condition failed", condition=name)
                 failed.add(name)
     return findings, failed
+
+
+@lru_cache(maxsize=1)
+def _rules(digest: object) -> dict[str, list[Rule]]:
+    """By condition. Reading thousands of rules is most of a quiet round, so they are kept until one changes."""
+    rules = defaultdict(list)
+    for rule in Rule.objects.filter(enabled=True):
+        rules[rule.condition].append(rule)
+    return dict(rules)
 
 
 def _ripe(findings: list[Finding], ledger: Ledger) -> list[Finding]:

@@ -59,17 +59,20 @@ class Ledger:
             Cause.objects.filter(alert=alert, group__in=group_ids).update(left_at=left_at)
 
     def tellers(self, group_ids: Collection[int]) -> defaultdict[int, list[Cause]]:
-        """By group, where people have heard of it since it was last resolved."""
+        """By group, the alerts that have had it since it was last resolved."""
         found: defaultdict[int, list[Cause]] = defaultdict(list)
         if group_ids:
             since = Q(group__resolved_at=None) | Q(joined_at__gt=F("group__resolved_at"))
-            stored = Cause.objects.filter(since, group__in=group_ids, heard=True).select_related("alert")
-            for cause in stored.only("joined_at", "alert__rule", "alert__condition", "alert__severity"):
+            stored = Cause.objects.filter(since, group__in=group_ids).select_related("alert")
+            for cause in [*stored.defer("alert__labels", "alert__top_causes"), *self._joined]:
                 found[cause.group_id].append(cause)
-            for cause in self._joined:
-                if cause.heard:
-                    found[cause.group_id].append(cause)
         return found
+
+    def has_told(self, cause: Cause, alert: Alert) -> bool:
+        """Whether the alert that has this cause has told `alert`'s people of it, or will as soon as `alert` could."""
+        teller = cause.alert
+        will = not teller.resolved_at and bool(self.silence_of(alert) or not self.silence_of(teller))
+        return (cause.heard or will) and self.speaks_for(teller, alert)
 
     def silence_of(self, alert: Alert) -> Silence | None:
         return next((silence for silence in self.silences if silence.matches(alert)), None)

@@ -41,7 +41,7 @@ class Round:
         self._continue(plain)
         self._follow(begun)
         self._clear({each.identity for each in plain + news}, failed)
-        chooser = Chooser(alert.group_id for alert, _ in self.aimed.values())
+        chooser = Chooser({alert.group_id for alert, _ in self.aimed.values()})
         for alert, finding in self.aimed.values():
             self.ledger.change(alert, runbook_id=chooser.choose(alert, finding.rule))
 
@@ -108,8 +108,7 @@ class Round:
             causes = {
                 group_id: count
                 for group_id, count in finding.causes.items()
-                if group_id in own
-                or not any(self.ledger.speaks_for(each.alert, alert) for each in tellers[group_id])
+                if group_id in own or not any(self.ledger.has_told(each, alert) for each in tellers[group_id])
             }
             if causes:
                 kept.append(replace(finding, causes=causes))
@@ -142,13 +141,15 @@ class Round:
         ledger = self.ledger
         unanswered = alert.state == Alert.State.FIRING and alert.episode >= PROMPT_EPISODES
         if unanswered and alert.paged_at and self.now - alert.paged_at < SAME_INCIDENT:
+            # Left uncounted while they wait, or the next round would take them for a regrouping.
+            ledger.change(alert, count=alert.count - sum(finding.causes[each] for each in fresh))
             return
         tellers = ledger.tellers(fresh)
         untold = {
             group_id
             for group_id in fresh
             if not any(
-                self.now - each.joined_at < SAME_INCIDENT and ledger.speaks_for(each.alert, alert)
+                self.now - each.joined_at < SAME_INCIDENT and ledger.has_told(each, alert)
                 for each in tellers[group_id]
             )
         }

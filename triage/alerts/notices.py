@@ -19,7 +19,7 @@ TOP_CAUSES = 3
 
 def ranked(alert: Alert, standing: sources.Standing | None, limit: int) -> list[tuple[int, int]]:
     """Group ids and counts: the cause that it paged for, its other causes, then the rest of its source's."""
-    own = {group_id: count for group_id, count in alert.top_causes}
+    own = dict(alert.top_causes)
     counts = own | (standing.causes if standing else {})
     order = sorted(counts, key=lambda id_: (id_ != alert.group_id, id_ not in own, -counts[id_]))
     return [(group_id, counts[group_id]) for group_id in order[:limit]]

@@ -4,7 +4,9 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from django.db import connection
 from django.db.models import ProtectedError
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from dlq.models import Entry
@@ -82,8 +84,9 @@ def test_a_flood_of_causes_is_gathered_into_few_pages(on_call):
         on_call.push(type=f"{letter}Fault", message="no")
         pages += on_call.pages(1)
     assert len(pages) <= 6
-    assert ("new-cause", "again") in on_call.pages(301)
-    assert on_call.alert("new-cause").causes.count() + 1 == on_call.alert().causes.count() == 8
+    (gathered,) = on_call.round(301)
+    assert "HFault" in gathered["commonAnnotations"]["summary"]
+    assert on_call.alert().causes.count() == 8
 
 
 def test_regrouping_is_no_news(on_call):
@@ -158,7 +161,7 @@ def test_a_services_new_cause_pages_and_so_does_its_regression(on_call):
     report(on_call)
     assert on_call.pages(5, 1) == [("new-cause", "firing")]
     group = on_call.alert("new-cause").group
-    groups.resolve(COMMAND_LINE, group.pk, root_cause="A zero total", resolution="Guarded")
+    groups.resolve(COMMAND_LINE, group.pk, root_cause="A zero total")
     Group.objects.filter(pk=group.pk).update(resolved_at=timezone.now() + on_call.later)
     assert on_call.pages(1, 7) == [("new-cause", "resolved")]
     Group.objects.filter(pk=group.pk).update(state="open", regressed_at=timezone.now() + on_call.later)
@@ -181,7 +184,7 @@ def test_a_failed_compensation_stands_until_its_group_is_resolved(on_call):
     assert on_call.pages(1, 10) == [("compensation-failed", "firing")]
     on_call.acknowledge("compensation-failed")
     assert on_call.pages(3 * 86_400, 10) == []
-    groups.resolve(COMMAND_LINE, Group.objects.get().pk, root_cause="A zero total", resolution="Refunded")
+    groups.resolve(COMMAND_LINE, Group.objects.get().pk, root_cause="A zero total")
     assert on_call.pages(1, 7) == [("compensation-failed", "resolved")]
 
 
@@ -207,13 +210,17 @@ def test_the_most_specific_runbook_is_linked_and_a_rules_own_cannot_go(on_call):
     assert "/runbooks/payments/?alert=" in on_call.round()[0]["commonAnnotations"]["runbook_url"]
 
 
-def test_a_round_makes_no_more_queries_for_more_sources(on_call, django_assert_max_num_queries):
-    for number in range(20):
-        on_call.push(source=on_call.connect(f"source-{number}"))
-    with django_assert_max_num_queries(75):
-        on_call.evaluate()
-    with django_assert_max_num_queries(55):
-        on_call.evaluate()
+def test_a_round_makes_no_more_queries_for_more_sources(on_call):
+    def queries_to_fire(names):
+        for name in names:
+            on_call.push(source=on_call.connect(name))
+        with CaptureQueriesContext(connection) as queries:
+            on_call.evaluate()
+        return len(queries)
+
+    few = queries_to_fire("a")
+    assert queries_to_fire("bcdefghijk") <= few + 2
+    assert Notification.objects.count() == 11
 
 
 def test_retention_removes_only_what_resolved_long_ago(on_call):
