@@ -12,7 +12,12 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, OffsetSpec
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    ClusterMetadata,
+    ConfigResource,
+    OffsetSpec,
+)
 
 from dlq.brokers.base import CONNECT_SECONDS, BrokerError
 from dlq.brokers.kafka.problems import MISSING, ElectionError, Problems
@@ -20,6 +25,7 @@ from dlq.brokers.kafka.settings import GROUP_PREFIX, TOPIC_NAME, Settings
 
 Place = tuple[str, int]  # a topic and one of its partitions
 Topics = Mapping[str, int]  # each topic's number of partitions
+_EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
 
 def places(topics: Topics) -> list[Place]:
@@ -63,12 +69,12 @@ class Cluster:
         return {topic: str(self._answer(described).topic_id) for topic, described in asked.items()}
 
     def starts(self, wanted: Iterable[Place]) -> dict[Place, int]:
-        return self._offsets(wanted, OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED)
+        return self._offsets(wanted, _EARLIEST, IsolationLevel.READ_UNCOMMITTED)
 
     def ends(self, wanted: Iterable[Place], *, committed: bool = True) -> dict[Place, int]:
         """With `committed`, a partition ends where its oldest open transaction starts."""
         level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
-        return self._offsets(wanted, OffsetSpec.latest(), level)
+        return self._offsets(wanted, _LATEST, level)
 
     def compacted(self, topic: str) -> bool | None:
         """None when we may not ask."""
