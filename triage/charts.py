@@ -16,6 +16,11 @@ from django.utils import timezone
 
 Values = Sequence[float | None]  # None is a gap: nothing was measured
 
+COLOURS = 9  # .s0 to .s8 in figures.css
+_CLASS_ORDER = [
+    "programmer", "validation", "transient", "poison", "contract", "unknown", "domain", "auth", "resource",
+]  # fmt: skip
+
 # The length of a step in minutes, and how many steps.
 RANGES = {"1h": (1, 60), "6h": (5, 72), "24h": (20, 72), "7d": (120, 84), "30d": (720, 60)}
 
@@ -121,12 +126,19 @@ class Plot:
         every = max(1, math.ceil(len(self.times) / 6))
         return [(round(index * self.width, 2), at) for index, at in enumerate(self.times)][::every]
 
+    @cached_property
+    def colours(self) -> dict[str, int]:
+        """A class has one colour on every chart, whichever others are beside it."""
+        order = _CLASS_ORDER if set(self.series) <= set(_CLASS_ORDER) else list(self.series)
+        return {name: order.index(name) % COLOURS for name in self.series}
+
     @property
-    def paths(self) -> list[str]:
-        if self.lines:
-            return [self._line(values) for values in self.series.values()]
+    def paths(self) -> list[tuple[int, str]]:
         floors = [100.0] * len(self.times)
-        return [self._bars(values, floors) for values in self.series.values()]
+        return [
+            (self.colours[name], self._line(values) if self.lines else self._bars(values, floors))
+            for name, values in self.series.items()
+        ]
 
     def _line(self, values: Values) -> str:
         steps = []

@@ -76,6 +76,8 @@ def test_dead_letters_come_in_raise_an_alert_and_go_back_to_their_consumer(
     page.goto(entry_url)
     expect(page.locator(".event .badge", has_text="bounced")).to_be_visible()
     expect(page.locator("h1")).to_contain_text("open")
+    page.locator("#revision-1 summary").click()
+    expect(page.locator("#revision-1")).to_contain_text("The body is the same")
 
     page.goto(f"/entries/?source={name}")
     page.get_by_label("All 3 that match").check()

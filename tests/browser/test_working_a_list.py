@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -61,6 +62,19 @@ def test_a_fold_stays_as_it_was_left_when_the_page_updates(page, desk):
     desk.run("annotate", ids=[entry_id], note="from elsewhere")
     expect(page.get_by_text("from elsewhere")).to_be_visible()
     expect(page.locator(".code").get_by_text("currency")).to_be_hidden()
+
+
+def test_a_body_can_be_copied_and_a_chart_shows_its_values(page, desk):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.goto(f"/entries/{desk.ids()[0]}/")
+    page.get_by_role("button", name="Copy").click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    assert json.loads(page.evaluate("navigator.clipboard.readText()")) == {
+        "order": {"id": 0, "currency": None}
+    }
+    page.goto(f"/sources/{desk.name}/")
+    page.locator(".hit[data-tip*=programmer]").hover()
+    expect(page.locator(".tip")).to_contain_text("3 · programmer")
 
 
 def test_back_and_reload_keep_the_filter(page, desk):
