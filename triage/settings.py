@@ -15,6 +15,7 @@ SECRET_KEY = locate.secret_key()
 BASE_URL = locate.base_url().rstrip("/")
 REDIS_URL = locate.redis_url()
 DEBUG = False
+DEMO = env.bool("_TRIAGE_DEMO", default=False)  # set by `triage up --demo`, and not by people
 
 _base = urlsplit(BASE_URL)
 ALLOWED_HOSTS = [
@@ -91,6 +92,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                *(["dlq.demo.views.context"] if DEMO else []),
             ],
         },
     }

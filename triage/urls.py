@@ -1,5 +1,6 @@
 import sys
 
+from django.conf import settings
 from django.http import Http404, HttpRequest, HttpResponse
 from django.urls import include, path
 
@@ -17,6 +18,7 @@ urlpatterns = [
     path("", include("dlq.handover.urls")),
     path("", include("dlq.pages.urls")),
     path("runbooks/", include("runbooks.urls")),
+    *([path("demo/", include("dlq.demo.urls"))] if settings.DEMO else []),
 ]
 
 

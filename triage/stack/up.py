@@ -53,6 +53,7 @@ def _choose_data_dir(demo: bool) -> Path:
     except OSError as error:
         raise StackError(f"Cannot make {data}: {error.strerror}. Set TRIAGE_DATA_DIR.") from error
     os.environ["TRIAGE_DATA_DIR"] = str(data)
+    os.environ["_TRIAGE_DEMO"] = str(demo)
     return data
 
 

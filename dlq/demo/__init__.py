@@ -1,0 +1,1 @@
+"""`triage up --demo`: a small shop, and the night when its billing breaks."""

@@ -1,0 +1,59 @@
+"""What to try next, worked out from how things stand, so that steps can be taken in any order."""
+
+from typing import NamedTuple
+
+from dlq import counts
+from dlq.demo import billing, releases, shop
+from dlq.demo.playing import how_to_start_afresh
+from dlq.models import Action, Kind, Source
+from triage.diagnosis.types import ErrorClass
+
+
+class Step(NamedTuple):
+    words: str
+    link: str = ""
+    label: str = ""
+
+
+_STARTING = Step("The night’s orders are failing now. It takes a few seconds.")
+_EMPTY = Step("The queue is empty.", "/handover/", "Read the handover")
+# For the cause with the most entries: the words, the action and its link's label.
+_REMEDIES: dict[str, tuple[str, Kind, str]] = {
+    ErrorClass.PROGRAMMER: ("The fix is out.", Kind.REQUEUE, "Requeue the orders with no currency"),
+    ErrorClass.TRANSIENT: ("The payment provider is back.", Kind.REQUEUE, "Requeue the time-outs"),
+    ErrorClass.POISON: ("These were never orders.", Kind.SKIP, "Skip the garbage, with a reason"),
+}
+
+
+def next_step(fixed: bool) -> Step:
+    source = Source.objects.filter(name=shop.SOURCE).first()
+    if not shop.night_is_over():
+        return _STARTING
+    if action := Action.objects.filter(finished_at=None, kind=Kind.REQUEUE).order_by("-pk").first():
+        return _during(action, fixed)
+    for group, _ in counts.top_groups(1, source.pk) if source else ():
+        words, kind, label = _REMEDIES.get(group.error_class, _REMEDIES[ErrorClass.POISON])
+        if group.error_class == ErrorClass.PROGRAMMER and not fixed:
+            words, label = f"Billing {billing.BROKEN} is still broken.", "Try a requeue, and see it halt"
+        return Step(words, f"/actions/new/?action={kind}&group={group.pk}&state=unresolved", label)
+    return _EMPTY
+
+
+def _during(action: Action, fixed: bool) -> Step:
+    link = f"/actions/{action.pk}/"
+    if action.state in Action.ACTIVE:
+        return Step("A requeue is under way.", link, "Watch its waves")
+    if fixed:
+        return Step("The fix is out.", link, "Go back to the requeue and resume it")
+    return Step("The requeue has stopped, and nothing is lost. Now deploy the fix.")
+
+
+def current() -> dict[str, object]:
+    """What demo/guide.html shows."""
+    fixed = releases.running() == billing.FIXED
+    step = next_step(fixed)
+    return {
+        "step": step,
+        "fixable": not fixed and step is not _STARTING,
+        "afresh": how_to_start_afresh() if step is _EMPTY else "",
+    }

@@ -1,0 +1,45 @@
+"""A webhook on loopback that prints each notification, so that the terminal is the pager."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from typing import Any
+
+from dlq.demo.history import DEMO
+from dlq.management.acting import printable
+from triage.alerts import channels
+from triage.alerts.models import Channel
+
+NAME = "terminal"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    timeout = 5
+
+    def do_POST(self) -> None:
+        for alert in json.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"]:
+            print(printable(_in_words(alert)), flush=True)
+        self.send_response(204)
+        self.end_headers()
+
+    def log_message(self, *_: Any) -> None:
+        """The page is all that belongs on the terminal."""
+
+
+def _in_words(alert: dict[str, Any]) -> str:
+    notes = alert["annotations"]
+    lines = [f"[{alert['status']}] {notes['summary']}"]
+    if alert["status"] == "firing":
+        lines += [f"Alert: {alert['generatorURL']}", f"Runbook: {notes['runbook_url']}"]
+    return "\n    ".join(lines)
+
+
+def listen() -> str:
+    server = HTTPServer(("127.0.0.1", 0), _Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}/"
+
+
+def connect(url: str) -> None:
+    """The port is new at each start, so the channel follows it."""
+    channels.save(DEMO, channels.parse({"name": NAME, "url": url}), Channel.objects.filter(name=NAME).first())

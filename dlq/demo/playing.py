@@ -1,0 +1,50 @@
+"""The `demo` role: set the stage once, then keep the shop running."""
+
+import shlex
+import threading
+import time
+
+from django.db import transaction
+from django.utils import timezone
+
+from dlq import sources
+from dlq.demo import history, pager, releases, shop
+from dlq.demo.night import LENGTH, Night
+from triage.processes import surviving
+from triage.stack import locate
+
+
+def how_to_start_afresh() -> str:
+    return f"rm -r {shlex.quote(str(locate.data_dir()))}"
+
+
+def run_until(stop: threading.Event) -> None:
+    pager_url = pager.listen()
+    print(f"To play the demo from the start, stop it and run: {how_to_start_afresh()}", flush=True)
+    while not stop.is_set():
+        with surviving("demo"):
+            _play(stop, pager_url)
+        stop.wait(1)
+
+
+def _play(stop: threading.Event, pager_url: str) -> None:
+    client = shop.connect()
+    business = shop.Shop(client, releases.night() or _set_the_stage())
+    business.place_orders()
+    while not (stop.is_set() or shop.night_is_over()):
+        business.consume()
+    pager.connect(pager_url)  # only now, so that the page tells of the whole night
+    next_count = time.monotonic() + 60
+    while not stop.is_set():
+        business.consume()
+        if time.monotonic() >= next_count:
+            next_count = time.monotonic() + 60
+            history.count_a_quiet_minute(timezone.now())
+
+
+@transaction.atomic
+def _set_the_stage() -> Night:
+    night = Night(timezone.now() - LENGTH)
+    history.write(night)
+    sources.save(history.DEMO, sources.parse(shop.source_settings()))
+    return night

@@ -1,0 +1,40 @@
+"""What billing runs. The recorded deploys are the only state, so a restart changes nothing."""
+
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from dlq.demo.billing import BROKEN, FIXED
+from dlq.demo.night import Night
+from triage import sql
+from triage.access.roles import Actor, Role
+from triage.errors import changes
+from triage.errors.models import Change
+
+SERVICE = "billing"
+
+
+def _deploys(version: str) -> QuerySet[Change]:
+    return Change.objects.filter(service__name=SERVICE, kind=Change.Kind.DEPLOY, version=version)
+
+
+def night() -> Night | None:
+    deploy = _deploys(BROKEN).order_by("pk").first()
+    return Night(deploy.at) if deploy else None
+
+
+def running() -> str:
+    return FIXED if _deploys(FIXED).exists() else BROKEN
+
+
+def deploy_the_bug(actor: Actor, at: datetime) -> None:
+    changes.record(actor, SERVICE, Change.Kind.DEPLOY, BROKEN, "Charge in the order's own currency", at)
+
+
+@transaction.atomic
+def deploy_the_fix(actor: Actor) -> None:
+    actor.require(Role.OPERATOR)
+    sql.lock("demo")
+    if running() != FIXED:
+        changes.record(actor, SERVICE, Change.Kind.DEPLOY, FIXED, "Charge orders with no currency in euros")

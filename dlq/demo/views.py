@@ -1,0 +1,30 @@
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.functional import SimpleLazyObject
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.http import require_POST
+
+from dlq.demo import billing, guide, releases
+from triage.access.roles import Role, actor_of, requires
+
+
+def context(request: HttpRequest) -> dict[str, object]:
+    """A context processor. It is lazy, as fragments have no guide."""
+    return {"demo": SimpleLazyObject(guide.current)}
+
+
+@requires(Role.VIEWER)
+def show_guide(request: HttpRequest) -> HttpResponse:
+    return render(request, "demo/guide.html")
+
+
+@requires(Role.OPERATOR)
+@require_POST
+def deploy_the_fix(request: HttpRequest) -> HttpResponse:
+    releases.deploy_the_fix(actor_of(request))
+    messages.success(
+        request, f"Billing {billing.FIXED} is deployed: it charges in euros if there is no currency."
+    )
+    back = request.headers.get("Referer", "")
+    return redirect(back if url_has_allowed_host_and_scheme(back, request.get_host()) else "/")
