@@ -21,7 +21,6 @@ from triage.errors import policy
 from triage.problems import Problem
 
 _LONGEST_VALUE = 20_000
-_SHORT_BYTES = 16  # a binary number or UUID; longer bytes could spell out anything
 
 
 @dataclass
@@ -145,17 +144,14 @@ def options_of(entry: Entry) -> dict[str, str]:
 
 
 def headers_of(message: Message, masker: Masker | None) -> list[HeaderLine]:
-    lines = []
-    for header in message.headers:
-        value, kind = conventions.show(header)
-        hidden = masker and kind == "bytes" and len(header.value or b"") > _SHORT_BYTES
-        shown = (
-            f"{len(header.value or b'')} bytes that cannot be masked"
-            if hidden
-            else _field(masker, header.name, value)
+    return [
+        HeaderLine(
+            _text(masker, header.name),
+            payloads.header_text(message, header, masker)[:_LONGEST_VALUE],
+            conventions.show(header)[1],
         )
-        lines.append(HeaderLine(_text(masker, header.name), shown, kind))
-    return lines
+        for header in message.headers
+    ]
 
 
 def _key(key: bytes, masker: Masker | None) -> str:

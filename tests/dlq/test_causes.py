@@ -19,8 +19,8 @@ from triage.errors.models import Event, Group
 
 
 @pytest.fixture
-def source(api):
-    api("POST", "sources", {"name": "orders", "url": "http://127.0.0.1:9/"})
+def source(api, http_service):
+    api("POST", "sources", {"name": "orders", "url": http_service.url})
     return Source.objects.get()
 
 

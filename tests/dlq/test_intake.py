@@ -6,12 +6,14 @@ import json
 import pytest
 
 from dlq.models import Action, Entry
+from tests.servers import free_port
 from triage.access.models import AuditRecord
 
 
 @pytest.fixture(autouse=True)
-def source(api):
-    response = api("POST", "sources", {"name": "hooks", "url": "http://user:s3cret@127.0.0.1:9/t0ken"})
+def source(api, http_service):
+    url = http_service.url.replace("//", "//user:s3cret@") + "/t0ken"
+    response = api("POST", "sources", {"name": "hooks", "url": url})
     assert response.status_code == 201, response.content
     assert b"s3cret" not in response.content and b"t0ken" not in response.content
 
@@ -159,12 +161,12 @@ def test_the_preview_warns_of_what_matters(api):
         ({"name": "hooks"}, 409, "name"),
         ({"name": "a/b"}, 422, "name"),
         ({"url": "ftp://127.0.0.1"}, 422, "url"),
-        ({"url": "amqp://127.0.0.1:9"}, 422, "queue"),
-        ({"url": "amqp://127.0.0.1:9", "queue": "dlq"}, 422, "url"),
+        ({"url": f"amqp://127.0.0.1:{free_port()}"}, 422, "queue"),
+        ({"url": f"amqp://127.0.0.1:{free_port()}", "queue": "dlq"}, 422, "url"),
         ({"options": {"colour": "red"}}, 422, "options"),
         ({"watch_seconds": -1}, 422, "watch_seconds"),
     ],
 )
-def test_a_bad_source_is_refused_by_field(api, settings_, status, field):
-    response = api("POST", "sources", {"name": "other", "url": "http://127.0.0.1:9/", **settings_})
+def test_a_bad_source_is_refused_by_field(api, http_service, settings_, status, field):
+    response = api("POST", "sources", {"name": "other", "url": http_service.url, **settings_})
     assert (response.status_code, response.json()["field"]) == (status, field)

@@ -8,9 +8,9 @@ from triage.access.roles import Actor, Role
 
 
 @pytest.fixture
-def sources(api):
+def sources(api, http_service):
     for name in ("orders", "copy"):
-        assert api("POST", "sources", {"name": name, "url": f"http://127.0.0.1:9/{name}"}).status_code == 201
+        assert api("POST", "sources", {"name": name, "url": f"{http_service.url}/{name}"}).status_code == 201
     return {source.name: source for source in Source.objects.all()}
 
 

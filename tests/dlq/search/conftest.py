@@ -10,8 +10,8 @@ from triage.diagnosis.types import Error
 
 
 @pytest.fixture
-def source(api):
-    assert api("POST", "sources", {"name": "orders", "url": "http://127.0.0.1:9/"}).status_code == 201
+def source(api, http_service):
+    assert api("POST", "sources", {"name": "orders", "url": http_service.url}).status_code == 201
     return Source.objects.get()
 
 

@@ -1,0 +1,80 @@
+"""Collecting and requeueing on each broker, beside its bare client."""
+
+import time
+from collections import defaultdict
+
+from benchmarks import data
+from benchmarks.clients import CLIENTS
+from benchmarks.measuring import compare, connect, memory, seconds, settle
+from tests.servers.desk import Desk
+from tests.servers.rigs import unique
+from tests.servers.stack import Stack
+
+_STORED = """
+    SELECT coalesce(sum(count), 0) FROM dlq_entrycount
+    WHERE group_id = 0 AND source_id = (SELECT id FROM dlq_source WHERE name = %s)
+"""
+
+
+def run(name: str, count: int, runs: int) -> None:
+    kind = CLIENTS[name]
+    failures = list(data.failures(int(count * kind.share)))
+    rates = defaultdict(list)
+    with kind.server() as server, Stack() as stack:
+        for _ in range(runs):
+            for side, measure in (("bare", _bare), ("product", _product)):
+                client = kind(server)
+                client.fill(failures)
+                settle(stack)
+                for path, rate in measure(stack, client, failures).items():
+                    rates[path, side].append(rate)
+                client.empty()
+        for path in ("collect", "requeue"):
+            compare(f"{name}: {path} {len(failures):,}", rates[path, "product"], rates[path, "bare"])
+        print(f"{name}: memory afterwards {memory(stack):,.0f} MiB", flush=True)
+
+
+def _bare(stack: Stack, client, failures: list[data.Failure]) -> dict[str, float]:
+    with connect(stack) as database:
+        database.execute("CREATE TABLE bare (id bigserial PRIMARY KEY, body bytea, headers bytea)")
+
+        def store(rows: list[tuple[bytes, bytes]]) -> None:
+            with database.cursor().copy("COPY bare (body, headers) FROM STDIN (FORMAT binary)") as copy:
+                copy.set_types(["bytea", "bytea"])
+                for row in rows:
+                    copy.write_row(row)
+
+        collecting = seconds(lambda: client.collect(len(failures), store))
+        database.execute("DROP TABLE bare")
+    bodies = [failure.body for failure in failures]
+    return {
+        "collect": len(failures) / collecting,
+        "requeue": len(bodies) / seconds(lambda: client.publish(bodies)),
+    }
+
+
+def _product(stack: Stack, client, failures: list[data.Failure]) -> dict[str, float]:
+    desk = Desk(stack, client.rig.source(unique("bench")))
+    with connect(stack) as database:
+        # The clock starts when the collector has connected, which its first report or entry shows.
+        connected = "SELECT FROM dlq_collectorstatus c, dlq_source s WHERE s.id = source_id AND name = %s AND backlog > 0"
+        while not (database.execute(connected, [desk.name]).rowcount or _stored(database, desk)):
+            time.sleep(0.01)
+        started, before = time.perf_counter(), _stored(database, desk)
+        while _stored(database, desk) < len(failures):
+            time.sleep(0.05)
+        collected = (len(failures) - before) / (time.perf_counter() - started)
+        settle(stack)
+        started, action_id = time.perf_counter(), desk.start(ramp=False)
+        while not database.execute(
+            "SELECT FROM dlq_action WHERE id = %s AND wake_at IS NULL", [action_id]
+        ).rowcount:
+            time.sleep(0.05)
+        requeued = len(failures) / (time.perf_counter() - started)
+    assert desk.action(action_id)["counts"] == {"sent": len(failures)}, desk.action(action_id)
+    desk.call("POST", f"sources/{desk.name}/pause")
+    return {"collect": collected, "requeue": requeued}
+
+
+def _stored(database, desk: Desk) -> int:
+    return int(database.execute(_STORED, [desk.name]).fetchone()[0])

@@ -1,0 +1,251 @@
+"""Bare clients: the least that a program could do to move the same messages safely."""
+
+import struct
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+import pika
+from confluent_kafka import Consumer, TopicPartition
+
+from benchmarks.data import WRAPPER, Failure
+from tests.servers import free_port, streams
+from tests.servers.kafka import PARTITIONS, KafkaRig, KafkaServer
+from tests.servers.rabbitmq import ROUTING_KEY, RabbitRig, RabbitServer
+from tests.servers.sqs import SQSRig, SQSServer
+from triage.stack import programs, servers
+
+BATCH = 1_000
+Store = Callable[[list[tuple[bytes, bytes]]], None]
+
+
+def batches(items: Iterable, size: int) -> Iterator[list]:
+    items = iter(items)
+    while batch := list(islice(items, size)):
+        yield batch
+
+
+def _plain_headers(failure: Failure, origin: str) -> dict[str, str]:
+    return {"original-queue": origin, "error-type": WRAPPER, "error-stack": failure.stack}
+
+
+class Rabbit:
+    share = 1.0  # of the requested number of messages
+
+    @staticmethod
+    @contextmanager
+    def server() -> Iterator[RabbitServer]:
+        with tempfile.TemporaryDirectory() as folder:
+            server = RabbitServer(Path(folder))
+            try:
+                yield server.start()
+            finally:
+                server.kill()
+
+    def __init__(self, server: RabbitServer) -> None:
+        self.rig = RabbitRig(server)
+
+    def fill(self, failures: Iterable[Failure]) -> None:
+        origin, queue = self.rig.origin, self.rig.queue
+        self._publish("", queue, ((each.body, _plain_headers(each, origin)) for each in failures))
+
+    def publish(self, bodies: Sequence[bytes]) -> None:
+        self._publish(self.rig.exchange, ROUTING_KEY, ((body, None) for body in bodies))
+
+    def _publish(self, exchange: str, key: str, messages: Iterator[tuple[bytes, dict | None]]) -> None:
+        """Pipelined confirms, with up to a batch unconfirmed."""
+        unconfirmed: set[int] = set()
+        numbered = enumerate(messages, 1)
+
+        def refill(channel: pika.channel.Channel) -> None:
+            for tag, (body, headers) in islice(numbered, BATCH - len(unconfirmed)):
+                properties = pika.BasicProperties(headers=headers, delivery_mode=2)
+                channel.basic_publish(exchange, key, body, properties, mandatory=True)
+                unconfirmed.add(tag)
+            if not unconfirmed:
+                connection.close()
+
+        def opened(channel: pika.channel.Channel) -> None:
+            def confirmed(frame: pika.frame.Method) -> None:
+                tag = frame.method.delivery_tag
+                unconfirmed.difference_update(
+                    [t for t in unconfirmed if t <= tag] if frame.method.multiple else [tag]
+                )
+                refill(channel)
+
+            channel.confirm_delivery(confirmed, lambda _: refill(channel))
+
+        connection = pika.SelectConnection(
+            pika.URLParameters(f"{self.rig.url}%2F"),
+            lambda _: connection.channel(on_open_callback=opened),
+            on_close_callback=lambda *_: connection.ioloop.stop(),
+        )
+        connection.ioloop.start()
+
+    def collect(self, count: int, store: Store) -> None:
+        channel = self.rig.channel
+        channel.basic_qos(prefetch_count=2 * BATCH)
+        for batch in batches(islice(channel.consume(self.rig.queue), count), BATCH):
+            store([(body, repr(properties.headers).encode()) for _, properties, body in batch])
+            channel.basic_ack(batch[-1][0].delivery_tag, multiple=True)
+        channel.cancel()
+
+    def empty(self) -> None:
+        self.rig.channel.queue_purge(self.rig.origin)
+
+
+class Kafka:
+    share = 1.0
+
+    @staticmethod
+    @contextmanager
+    def server() -> Iterator[KafkaServer]:
+        with tempfile.TemporaryDirectory() as folder:
+            server = KafkaServer(folder, flags=("-Xmx1g",))
+            try:
+                yield server.start()
+            finally:
+                server.kill()
+
+    def __init__(self, server: KafkaServer) -> None:
+        self.rig = KafkaRig(server)
+
+    def fill(self, failures: Iterable[Failure]) -> None:
+        for offset, failure in enumerate(failures):
+            headers = [
+                ("kafka_dlt-original-topic", self.rig.origin),
+                ("kafka_dlt-original-partition", struct.pack(">i", offset % PARTITIONS)),
+                ("kafka_dlt-original-offset", struct.pack(">q", 10**9 + offset)),
+                ("kafka_dlt-original-consumer-group", self.rig.group),
+                ("kafka_dlt-exception-fqcn", WRAPPER),
+                ("kafka_dlt-exception-cause-fqcn", failure.type),
+                ("kafka_dlt-exception-message", f"Listener failed; {failure.message}"),
+                ("kafka_dlt-exception-stacktrace", failure.stack),
+            ]
+            self.rig.producer.produce(
+                self.rig.queue, failure.body, failure.id, offset % PARTITIONS, headers=headers
+            )
+            if offset % BATCH == 0:
+                self.rig.producer.flush(60)
+        self.rig.producer.flush(60)
+
+    def publish(self, bodies: Sequence[bytes]) -> None:
+        for batch in batches(bodies, BATCH):
+            self.rig.publish(self.rig.origin, batch, partition=-1)
+
+    def collect(self, count: int, store: Store) -> None:
+        consumer = Consumer(
+            {**self.rig.settings, "group.id": "bare", "enable.auto.commit": False, **self._PROMPT}
+        )
+        consumer.assign([TopicPartition(self.rig.queue, partition, 0) for partition in range(PARTITIONS)])
+        while count:
+            if records := consumer.consume(min(BATCH, count), 1):
+                store([(each.value(), b"".join(value for _, value in each.headers())) for each in records])
+                consumer.commit(asynchronous=False)
+                count -= len(records)
+        consumer.close()
+
+    # By default the client naps for a second whenever its buffer is full, which would flatter the product.
+    _PROMPT = {"fetch.queue.backoff.ms": 10}
+
+    def empty(self) -> None:
+        self.rig.server.delete(self.rig.queue)
+        self.rig.server.delete(self.rig.origin)
+
+
+class Stream:
+    share = 1.0
+
+    @staticmethod
+    @contextmanager
+    def server() -> Iterator[str]:
+        program, port = programs.install("redis", servers.REDIS) / "bin/redis-server", free_port()
+        command = [program, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+            try:
+                yield f"redis://127.0.0.1:{port}/0"
+            finally:
+                process.kill()
+
+    def __init__(self, url: str) -> None:
+        self.rig = streams.StreamRig(url)
+
+    def fill(self, failures: Iterable[Failure]) -> None:
+        self._add(
+            self.rig.queue,
+            ({"body": each.body, **_plain_headers(each, self.rig.origin)} for each in failures),
+        )
+
+    def publish(self, bodies: Sequence[bytes]) -> None:
+        self._add(self.rig.origin, ({"body": body} for body in bodies))
+
+    def _add(self, stream: str, entries: Iterable[dict]) -> None:
+        for batch in batches(entries, BATCH):
+            with self.rig.client.pipeline(transaction=False) as pipeline:
+                for fields in batch:
+                    pipeline.xadd(stream, fields)
+                pipeline.execute()
+
+    def collect(self, count: int, store: Store) -> None:
+        while count:
+            entries = self.rig.client.xreadgroup("inspectors", "bare", {self.rig.queue: ">"}, BATCH)[0][1]
+            store([(fields.pop(b"body"), b"".join(fields.values())) for _, fields in entries])
+            self.rig.client.xack(self.rig.queue, "inspectors", *(position for position, _ in entries))
+            count -= len(entries)
+
+    def empty(self) -> None:
+        self.rig.client.delete(self.rig.origin, self.rig.queue)
+
+
+class SQS:
+    share = 0.005  # the stand-in server slows down as its queue grows
+
+    @staticmethod
+    @contextmanager
+    def server() -> Iterator[SQSServer]:
+        server = SQSServer().start()
+        try:
+            yield server
+        finally:
+            server.kill()
+
+    def __init__(self, server: SQSServer) -> None:
+        self.rig = SQSRig(server)
+        self.rig.options["visibility_seconds"] = "300"
+
+    def fill(self, failures: Iterable[Failure]) -> None:
+        def message(failure: Failure) -> dict:
+            headers = _plain_headers(failure, self.rig.origin).items()
+            attributes = {name: {"DataType": "String", "StringValue": text} for name, text in headers}
+            return {"MessageBody": failure.body.decode(), "MessageAttributes": attributes}
+
+        self._send(self.rig.queue_url, map(message, failures))
+
+    def publish(self, bodies: Sequence[bytes]) -> None:
+        self._send(self.rig.origin_url, ({"MessageBody": body.decode()} for body in bodies))
+
+    def _send(self, url: str, messages: Iterable[dict]) -> None:
+        for batch in batches(messages, 10):
+            self.rig.api.send_message_batch(
+                QueueUrl=url, Entries=[{"Id": str(n), **m} for n, m in enumerate(batch)]
+            )
+
+    def collect(self, count: int, store: Store) -> None:
+        api, url = self.rig.api, self.rig.queue_url
+        while count:
+            found = api.receive_message(QueueUrl=url, MaxNumberOfMessages=10, MessageAttributeNames=["All"])[
+                "Messages"
+            ]
+            store([(each["Body"].encode(), repr(each["MessageAttributes"]).encode()) for each in found])
+            handles = [{"Id": str(n), "ReceiptHandle": each["ReceiptHandle"]} for n, each in enumerate(found)]
+            api.delete_message_batch(QueueUrl=url, Entries=handles)
+            count -= len(found)
+
+    def empty(self) -> None:
+        self.rig.api.delete_queue(QueueUrl=self.rig.origin_url)
+
+
+CLIENTS = {"rabbitmq": Rabbit, "kafka": Kafka, "redis": Stream, "sqs": SQS}

@@ -1,0 +1,32 @@
+"""Random faults for a long time on RabbitMQ and Kafka, and then the ledger."""
+
+import time
+from collections import Counter
+
+from benchmarks.clients import Kafka, Rabbit
+from tests.faults.incident import QUICK_RESCUE, Incident
+from tests.servers.kafka import KafkaRig
+from tests.servers.rabbitmq import RabbitRig
+from tests.servers.stack import Stack
+
+EACH_ROUND = 500
+
+
+def run(minutes: float, seed: int = 1) -> None:
+    with Rabbit.server() as rabbit, Kafka.server() as kafka, Stack(QUICK_RESCUE) as stack:
+        incidents = {
+            "rabbitmq": Incident(stack, RabbitRig(rabbit, "quorum"), seed, {"kill broker": rabbit.restart}),
+            "kafka": Incident(stack, KafkaRig(kafka), seed + 1, {"kill broker": kafka.restart}),
+        }
+        struck: Counter[str] = Counter()
+        ends = time.monotonic() + 60 * minutes
+        while time.monotonic() < ends:
+            for incident in incidents.values():
+                for phase in (incident.collect_through, incident.requeue_through):
+                    fault = incident.random.choice(sorted(incident.faults))
+                    phase(fault, EACH_ROUND)
+                    struck[fault] += 1
+        print(f"{struck.total()} faults: {dict(struck)}", flush=True)
+        for name, incident in incidents.items():
+            incident.drain()
+            print(f"{name}: {incident.balance()}", flush=True)
