@@ -33,6 +33,9 @@ def line_of(node: Node) -> int:
 
 def compose(data: bytes) -> Node | None:
     """The parser's own messages quote the line, which may hold a secret, so only their reason is kept."""
+    if (found := data.find("\N{NO-BREAK SPACE}".encode())) >= 0:  # it comes with text pasted from a web page
+        why = "this line holds a no-break space. Type a plain one, or write \\_ inside double quotes."
+        raise Mistake(data[:found].count(b"\n") + 1, "", why)
     try:
         node: Node | None = yaml.compose(data, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:

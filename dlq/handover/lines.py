@@ -14,7 +14,6 @@ from triage.errors.models import Group
 from triage.templatetags.ui import duration
 
 MOST_LINES = 50
-MOST_GROUPS = 10
 
 
 def masked(text: str) -> str:
@@ -54,7 +53,8 @@ def _alert(alert: Alert) -> Line:
 
 
 def of_group(group: Group, amount: Words) -> Line:
-    line = Line(say("{}: {}", amount, group.title), group.get_absolute_url(), group.error_class)
+    words = say(f"{{}}: {{}} (group {group.pk})", amount, group.title)
+    line = Line(words, group.get_absolute_url(), group.error_class)
     line.add("Owned by {}.", group.owner)
     if group.state == Group.State.RESOLVED:
         line.add("Resolved by {}.", group.resolved_by)

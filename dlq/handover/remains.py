@@ -6,11 +6,11 @@ from django.utils import timezone
 
 from dlq import counts
 from dlq.handover import lines
-from dlq.handover.lines import MOST_GROUPS, MOST_LINES, masked
+from dlq.handover.lines import MOST_LINES, masked
 from dlq.handover.report import Line, counted, say
 from dlq.models import Action, KillSwitch, Source, State
 from triage.alerts.models import Alert, Channel, Silence
-from triage.budgets import readings
+from triage.budgets import dashboard, readings
 from triage.budgets.templatetags.budgets import percent
 
 
@@ -24,7 +24,7 @@ def work() -> list[Line]:
         *lines.rest(len(actions), unfinished.count(), "unfinished actions", "/actions/"),
         *_cut(list(_sources()), "sources", "/sources/"),
     ]
-    for group, depth in counts.top_groups(MOST_GROUPS):
+    for group, depth in counts.top_groups(dashboard.TOP_GROUPS):
         found.append(lines.of_group(group, say("{} waiting", depth)))
     return found + _cut(list(_budgets()), "budgets", "/slos/")
 
@@ -78,4 +78,6 @@ def _budgets() -> Iterator[Line]:
     for slo, budget in readings.worst_first():
         if budget.left is not None and budget.state != "ok":
             left = say(percent(budget.left, 1) if budget.left > 0 else "none")
-            yield Line(say("{} has {} of its error budget left.", str(slo), left), "/slos/", budget.state)
+            ending = say(", and is still burning" if budget.burning else "")
+            words = say("{} has {} of its error budget left{}.", str(slo), left, ending)
+            yield Line(words, "/slos/", "warning" if budget.left > 0 else "exhausted")

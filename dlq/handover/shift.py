@@ -6,7 +6,7 @@ from django.db.models import Q, Sum
 
 from dlq import counts
 from dlq.handover import lines, remains
-from dlq.handover.lines import MOST_GROUPS, MOST_LINES, masked
+from dlq.handover.lines import MOST_LINES, masked
 from dlq.handover.report import Line, Report, Section, counted, say
 from dlq.models import Action, Kind
 from triage.access.models import AuditRecord
@@ -23,28 +23,24 @@ _SHOWN_TARGETS = (
 
 def report(start: datetime, end: datetime) -> Report:
     fired = Alert.objects.filter(Q(resolved_at=None) | Q(resolved_at__gte=start), fired_at__lte=end)
-    failures = dashboard.rollups(start.replace(second=0, microsecond=0), end)
-    totals = failures.aggregate(
-        entries=Sum("count", filter=Q(source_id__gt=0), default=0),
-        events=Sum("count", filter=Q(service_id__gt=0), default=0),
-    )
+    failed = dashboard.failures(start.replace(second=0, microsecond=0), end)
     summary = say(
         "In this period: {}, {} and {}. Now: {} and {} waiting.",
         counted(fired.count(), "alert"),
-        counted(totals["entries"], "dead letter"),
-        counted(totals["events"], "error event"),
+        counted(failed.entries, "dead letter"),
+        counted(failed.events, "error event"),
         counted(Alert.objects.unresolved().count(), "unresolved alert"),
         counted(sum(each.depth for each in counts.by_source().values()), "entry", "entries"),
     )
-    causes = [_cause(*each) for each in dashboard.top_groups(failures, MOST_GROUPS)]
-    causes += lines.rest(len(causes), failures.values("group").distinct().count(), "causes", "/groups/")
+    causes = [_cause(*each) for each in failed.top]
+    causes += lines.rest(len(causes), failed.groups, "causes", "/groups/")
     sections = [
         Section("What remains", remains.work(), "Nothing."),
         Section("Silences that will expire", remains.silences(), "Nothing is silenced."),
         Section("What fired", lines.of_alerts(fired.order_by("fired_at", "pk")), "No alert fired."),
         Section("Causes", causes, "Nothing failed."),
         Section("Changes", _changes(start, end), "No deploy, config change or flag was recorded."),
-        Section("Who did what", _deeds(start, end), "Nobody did anything."),
+        Section("Who did what", _deeds(start, end), "No action or change by a person was recorded."),
     ]
     return Report(start, end, summary, sections)
 
@@ -87,7 +83,7 @@ def _deeds(start: datetime, end: datetime) -> list[Line]:
 def _subjects(records: list[AuditRecord]) -> dict[str, str]:
     """The audit trail knows groups and alerts by number, which would tell the reader nothing."""
     targets = [record.target.partition(" ") for record in records]
-    found = {}
+    found: dict[str, str] = {}
     for kind, rows in (
         ("group", Group.objects.values_list("pk", "title")),
         ("alert", Alert.objects.values_list("pk", "summary")),

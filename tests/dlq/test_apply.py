@@ -134,6 +134,7 @@ def test_files_saved_on_windows_are_read(apply, encoding):
             "rules:\n  - name: a\n    condition: depth\n    source: ${PAGERDUTY_KEY}",
             "called '${PAGERDUTY_KEY}'",
         ),
+        (HOOKS + "    queue: a\N{NO-BREAK SPACE}b", "4: this line holds a no-break space"),
         ("# nothing", "1: the file is empty"),
         ("sources: [&a {<<: *a}]", "merges something into itself"),
         pytest.param("[" * 600, "nested too deeply", id="deep"),

@@ -11,7 +11,8 @@ from markdown_it import MarkdownIt
 from dlq.handover.report import Line, Report, Section, say
 from tests.dlq import engine
 from triage.alerts import evaluation
-from triage.errors import policy
+from triage.errors import groups, policy
+from triage.errors.models import Group
 
 NULL = {"type": "java.lang.NullPointerException", "message": "currency is null"}
 
@@ -119,3 +120,14 @@ def test_users_text_stays_text_in_markdown(text):
     tokens = MarkdownIt().parse(Report(now, now, say("Summary."), [Section("Title", [line], "")]).markdown)
     inline = [child for token in tokens for child in token.children or ()]
     assert [child.content for child in inline if child.type != "text"] == [" ".join(text.split())] * 3
+
+
+def test_unfinished_actions_and_notes_on_groups_are_told(night, api, viewer):
+    group = Group.objects.get(error_class="programmer")
+    groups.add_note(engine.ADMIN, group.pk, "Waiting for the fix")
+    action = engine.request("requeue", filter={"group": group.pk})
+    api("POST", f"actions/{action.pk}/pause")
+    told = sections(viewer)
+    assert "**paused**" in told["What remains"]
+    assert "Outcome: 7 waiting." in told["What remains"]
+    assert f"Concerning `{group.title}`\n  - Why: `Waiting for the fix`" in told["Who did what"]

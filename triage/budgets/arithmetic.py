@@ -88,7 +88,7 @@ class Budget:
             if all((self.burn(minutes) or 0) > self.threshold(tier) for minutes in (tier.short, tier.long))
         ]
 
-    @property
+    @cached_property
     def state(self) -> str:
         if self.left is None:
             return "no_totals"

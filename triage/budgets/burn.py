@@ -14,6 +14,8 @@ from triage.errors.models import Rollup
 from triage.templatetags.ui import duration
 
 CAUSES_SINCE = timedelta(hours=1)
+# Each cause that joins an alert pages again, which a busy service's stray errors must not do.
+SMALLEST_CAUSE = 0.1
 
 
 def _burning(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
@@ -54,14 +56,16 @@ def _causes(slos: Sequence[Slo], now: datetime) -> dict[Slo, dict[int, int]]:
     rows = recent.values_list("service_id", "group", "group__dependency", "group__error_class").annotate(
         Sum("count")
     )
-    return {
-        slo: {
+    found = {}
+    for slo in slos:
+        counts = {
             group_id: count
             for service_id, group_id, dependency, error_class, count in rows
             if service_id == slo.service_id and slo.covers(dependency, error_class)
         }
-        for slo in slos
-    }
+        least = SMALLEST_CAUSE * max(counts.values(), default=0)
+        found[slo] = {group_id: count for group_id, count in counts.items() if count >= least}
+    return found
 
 
 # A handful of failures on a quiet night is a high rate, and no reason to wake anyone.

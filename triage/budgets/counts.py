@@ -15,7 +15,7 @@ from triage import batches, sql
 from triage.access.roles import Actor, Role
 from triage.budgets import slos
 from triage.budgets.arithmetic import DAY, HOUR, Usage
-from triage.budgets.models import Count, Series
+from triage.budgets.models import Count, Series, Slo
 from triage.errors import checks, services
 from triage.errors.intake import attributes
 from triage.errors.intake.store import believable
@@ -127,7 +127,7 @@ def _series(service: Service, dependency: str) -> int:
     if series := known.filter(dependency=dependency).first():
         return series.pk
     crowded = dependency and known.exclude(dependency="").count() >= MOST_DEPENDENCIES
-    if crowded and not service.slos.filter(dependency=dependency).exists():
+    if crowded and not Slo.objects.filter(service=service, dependency=dependency).exists():
         dependency = OTHER
     with transaction.atomic():
         series, created = Series.objects.get_or_create(service=service, dependency=dependency)

@@ -4,13 +4,22 @@ from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db.models import QuerySet, Sum
-
+from triage import sql
 from triage.budgets import counts
 from triage.budgets.arithmetic import Usage
 from triage.budgets.models import Series
 from triage.budgets.slos import EXCLUDED
-from triage.errors.models import Group, Rollup, Service
+from triage.errors.models import Group, Service
+
+TOP_GROUPS = 10
+
+
+class Failures(NamedTuple):
+    entries: int
+    events: int
+    groups: int
+    top: list[tuple[Group, int]]
+    of_dependencies: Counter[tuple[int, str]]  # events that burn a budget, by service id and dependency
 
 
 class Dependency(NamedTuple):
@@ -19,31 +28,45 @@ class Dependency(NamedTuple):
     usage: Usage
 
 
-def rollups(start: datetime, end: datetime, service_id: int | None = None) -> QuerySet[Rollup]:
-    found = Rollup.objects.filter(minute__gte=start, minute__lt=end)
-    return found if service_id is None else found.filter(service_id=service_id)
+# One statement, so that the period's roll-ups are read once.
+_FAILURES = """
+    WITH summed AS (
+        SELECT group_id, service_id, sum(count) AS count FROM errors_rollup
+        WHERE minute >= %(start)s AND minute < %(end)s AND (%(service)s IS NULL OR service_id = %(service)s)
+        GROUP BY 1, 2 HAVING sum(count) > 0
+    )
+    SELECT coalesce(sum(count) FILTER (WHERE service_id = 0), 0)::int8,
+           coalesce(sum(count) FILTER (WHERE service_id > 0), 0)::int8,
+           count(DISTINCT group_id),
+           ARRAY(SELECT json_build_array(group_id, sum(count)) FROM summed
+                 GROUP BY group_id ORDER BY sum(count) DESC, group_id LIMIT %(top)s),
+           ARRAY(SELECT json_build_array(service_id, dependency, sum(count))
+                 FROM summed JOIN errors_group g ON g.id = group_id
+                 WHERE service_id > 0 AND dependency <> '' AND error_class <> ALL(%(excluded)s)
+                 GROUP BY service_id, dependency)
+    FROM summed
+"""
 
 
-def top_groups(failures: QuerySet[Rollup], limit: int) -> list[tuple[Group, int]]:
-    summed = failures.values_list("group").annotate(total=Sum("count")).filter(total__gt=0)
-    totals = dict(summed.order_by("-total", "group")[:limit])
-    groups = Group.objects.counted().in_bulk(totals)
-    return [(groups[group_id], total) for group_id, total in totals.items()]
+def failures(start: datetime, end: datetime, service_id: int | None = None) -> Failures:
+    values = {"start": start, "end": end, "service": service_id, "top": TOP_GROUPS, "excluded": EXCLUDED}
+    [(entries, events, group_count, top, faults)] = sql.rows(_FAILURES, values)
+    groups = Group.objects.counted().in_bulk(dict(top))
+    of_dependencies = Counter({(id_, name): count for id_, name, count in faults})
+    return Failures(
+        entries, events, group_count, [(groups[id_], count) for id_, count in top], of_dependencies
+    )
 
 
-def dependencies(start: datetime, end: datetime, service_id: int | None = None) -> list[Dependency]:
+def dependencies(start: datetime, failed: Failures, service_id: int | None = None) -> list[Dependency]:
     """The least available first, and last those that are known only from error events."""
     series = Series.objects.exclude(dependency="")
     series = series if service_id is None else series.filter(service=service_id)
     totals = counts.sums(list(series.values_list("pk", flat=True)), {0: counts.minute_of(start)})
-    faults = rollups(start, end, service_id).filter(service_id__gt=0, group__dependency__gt="")
-    summed = faults.exclude(group__error_class__in=EXCLUDED).values_list("service_id", "group__dependency")
-    events = Counter({(id_, name): count for id_, name, count in summed.annotate(Sum("count"))})
-    keys = totals.keys() | events.keys()
-    names = dict(Service.objects.filter(pk__in={id_ for id_, _ in keys}).values_list("pk", "name"))
+    events, names = failed.of_dependencies, dict(Service.objects.values_list("pk", "name"))
     found = [
         Dependency(name, names[id_], totals[id_, name].get(0, Usage())._replace(events=events[id_, name]))
-        for id_, name in keys
+        for id_, name in totals.keys() | events.keys()
     ]
     return sorted(
         found, key=lambda it: (not it.usage.total, it.usage.availability or 0, -it.usage.events, it)

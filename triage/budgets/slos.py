@@ -68,7 +68,10 @@ def save(actor: Actor, wanted: SloSettings) -> Slo:
         "window_days": wanted.window_days,
         "excluded_classes": [name.value for name in ErrorClass if name in wanted.excluded_classes],
     }
-    key = {"service": services.named(actor, wanted.service), "dependency": dependency_name(wanted.dependency)}
+    key: dict[str, Any] = {
+        "service": services.named(actor, wanted.service),
+        "dependency": dependency_name(wanted.dependency),
+    }
     if unchanged := Slo.objects.filter(**key, **values).first():
         return unchanged
     slo, created = Slo.objects.update_or_create(values | {"past_until": 0}, **key)
@@ -79,7 +82,7 @@ def save(actor: Actor, wanted: SloSettings) -> Slo:
 
 
 def add_default(service: Service) -> None:
-    if not service.slos.filter(dependency="").exists():
+    if not Slo.objects.filter(service=service, dependency="").exists():
         save(FIRST_TOTALS, SloSettings.model_validate({"service": service.name}))
 
 

@@ -12,7 +12,6 @@ from triage.errors import changes, trends
 from triage.errors.models import Service
 from triage.errors.pages.forms import number, submitted
 
-TOP_GROUPS = 10
 ROWS_SHOWN = 20
 
 
@@ -21,18 +20,17 @@ def errors_page(request: HttpRequest) -> HttpResponse:
     span, chosen = time_range(request.GET.get("range")), number(request.GET, "service")
     service_id = get_object_or_404(Service, pk=chosen).pk if chosen else None
     trend = trends.series(span.start, span.end, step=span.step, service_id=service_id)
-    total = sum(trend.totals)
-    groups = dashboard.top_groups(dashboard.rollups(span.start, span.end, service_id), TOP_GROUPS)
+    failed = dashboard.failures(span.start, span.end, service_id)
     context = {
         "span": span,
         "services": Service.objects.order_by("name").values_list("pk", "name"),
         "chosen": chosen,
         "series": trend.by_class or {"failures": trend.totals},
         "classes": [(name, sum(counts)) for name, counts in trend.by_class.items()],
-        "total": total,
+        "total": failed.entries + failed.events,
         "markers": changes.markers(span.start, span.end, service_id=service_id),
-        "groups": groups,
-        "dependencies": dashboard.dependencies(span.start, span.end, service_id),
+        "groups": failed.top,
+        "dependencies": dashboard.dependencies(span.start, failed, service_id),
         "readings": readings.worst_first(service_id),
         "most": ROWS_SHOWN,
     }

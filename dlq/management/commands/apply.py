@@ -1,3 +1,4 @@
+import io
 import os
 import sys
 from argparse import ArgumentParser
@@ -34,6 +35,8 @@ class Command(UserCommand):
             steps = applying.apply(self.actor, items, dry_run=dry_run)
         except Mistake as mistake:
             _refuse(file, [mistake])
+        if isinstance(sys.stdout, io.TextIOWrapper):  # it is saved by now, so printing a name must not fail
+            sys.stdout.reconfigure(errors="backslashreplace")
         for item, outcome, keys in steps:
             self.stdout.write(f"{outcome:<9}  {item}" + (f" ({', '.join(keys)})" if keys else ""))
         summary = "{create} created, {change} changed, {unchanged} unchanged."

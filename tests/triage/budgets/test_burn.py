@@ -55,3 +55,14 @@ def test_each_slo_of_a_service_has_its_own_alert(api, count):
     count(100, failed=50)
     count(100, failed=50, dependency="bank")
     assert {alert.labels.get("dependency") for alert in burn_alerts()} == {None, "bank"}
+
+
+def test_a_stray_error_does_not_undo_an_acknowledgement(api, count, fail):
+    count(1_000)
+    fail(50)
+    [alert] = burn_alerts()
+    api("POST", f"alerts/{alert.pk}/acknowledge")
+    fail(1, "transient")
+    assert [alert.state for alert in burn_alerts()] == ["acknowledged"]
+    fail(40, "resource")
+    assert [alert.state for alert in burn_alerts()] == ["firing"]

@@ -57,7 +57,7 @@ def test_only_an_admin_sets_and_deletes_an_slo(admin, operator):
     assert not Slo.objects.exists()
 
 
-@pytest.mark.parametrize(("path", "most"), [("/errors/", 16), ("/slos/", 8)])
+@pytest.mark.parametrize(("path", "most"), [("/errors/", 15), ("/slos/", 8)])
 def test_queries_do_not_grow_with_services(viewer, count, fail, path, most):
     for name in "abcde":
         count(100, service=name)
