@@ -10,16 +10,26 @@ from pathlib import Path
 import django
 import hypothesis
 import pytest
+from django.conf import settings
+
+if settings.configured:
+    raise pytest.UsageError(
+        "Django's settings were loaded before the tests chose their data folder, so they may point at "
+        "real data. Unset DJANGO_SETTINGS_MODULE, and leave out --ds."
+    )
 
 # A developer's own settings must never point the tests at real data.
 for name in list(os.environ):
-    if name in ("DATABASE_URL", "REDIS_URL") or (name.startswith("TRIAGE_") and name != "TRIAGE_CACHE_DIR"):
+    if name in ("DATABASE_URL", "REDIS_URL", "EMAIL_URL") or (
+        name.startswith("TRIAGE_") and name != "TRIAGE_CACHE_DIR"
+    ):
         del os.environ[name]
 
 os.environ["TRIAGE_DATA_DIR"] = tempfile.mkdtemp(prefix="triage-test-")
 atexit.register(shutil.rmtree, os.environ["TRIAGE_DATA_DIR"], ignore_errors=True)
 os.environ["DJANGO_SETTINGS_MODULE"] = "triage.settings"
 django.setup()
+del os.environ["DJANGO_SETTINGS_MODULE"]  # xdist's workers would inherit it, and load this process's settings
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -13,6 +13,7 @@ from dlq.showing import ErrorLine, HeaderLine, Note
 from triage import batches
 from triage.access.bearer import INGEST, OPERATOR, VIEWER
 from triage.access.roles import actor_of
+from triage.errors.intake import bodies
 from triage.paging import PageQuery
 
 router = Router(tags=["entries"])
@@ -101,6 +102,7 @@ def _summary(entry: Entry, error: ErrorLine) -> dict[str, Any]:
 )
 def push_entries(request: HttpRequest) -> Any:
     """Takes one object, an array, or `application/x-ndjson`. A bad item refuses the whole request."""
+    request._body = bodies.read(request)  # expanded, for `batches`
     return Status(201, pushed.push(batches.decode(request, _pushed_entry))._asdict())
 
 

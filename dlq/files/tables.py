@@ -16,6 +16,7 @@ import msgspec
 from dlq.conventions.values import moment
 from dlq.files.records import MARK, Record
 from dlq.files.streaming import LARGEST_ITEM, BadLine
+from triage.spreadsheets import as_text
 
 _OWN_COLUMNS = (
     "id",
@@ -39,17 +40,14 @@ _TITLE_LINES = 30
 _DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y")
 _HOURS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 _DAY_AND_HOUR = re.compile(r"(.{6,20}?)(?:,? (\d\d?:.{2,20}))?")
-_SAFE_START = re.compile(r"[^\W\d_]|[\[{<](?!=)|$")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 csv.field_size_limit(LARGEST_ITEM)
 
 
 def write(rows: Iterable[Iterable[str]]) -> bytes:
-    """A spreadsheet takes many cells for formulas, numbers or dates. An apostrophe keeps those text."""
     text = io.StringIO()
-    guarded = ([cell if _SAFE_START.match(cell) else f"'{cell}" for cell in row] for row in rows)
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(guarded)
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(as_text, row) for row in rows)
     return text.getvalue().encode()
 
 

@@ -10,6 +10,7 @@ from django.db.models import Q, QuerySet
 
 from triage import paging
 from triage.access.models import AuditRecord
+from triage.spreadsheets import as_text
 
 COLUMNS = ("id", "at", "actor", "verb", "target", "reason", "details")
 BATCH = 1000
@@ -43,14 +44,9 @@ def as_csv(records: QuerySet[AuditRecord]) -> Iterator[str]:
         text = io.StringIO()
         writer = csv.writer(text, quoting=csv.QUOTE_ALL)
         for row in batch:
-            words = map(_as_text, (row.actor, row.verb, row.target, row.reason))
+            words = map(as_text, (row.actor, row.verb, row.target, row.reason))
             writer.writerow([row.pk, row.at.isoformat(), *words, json.dumps(row.details, ensure_ascii=False)])
         yield text.getvalue()
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet may take a cell that opens with anything but a letter for a formula, number or date."""
-    return f"'{cell}" if cell and not cell[0].isalpha() else cell
 
 
 def _batches(records: QuerySet[AuditRecord]) -> Iterator[list[AuditRecord]]:
