@@ -23,7 +23,7 @@ class Gateway:
         try:
             self._ours.recv(2)
         except TimeoutError:
-            raise TimeoutError("Charging a card at payments.example:443 timed out") from None
+            raise TimeoutError("The payment provider timed out") from None
 
 
 def bill(body: bytes, release: str, gateway: Gateway) -> None:

@@ -16,8 +16,10 @@ class Step(NamedTuple):
 
 
 _STARTING = Step("The night’s orders are failing now. It takes a few seconds.")
-_EMPTY = Step("The queue is empty.", "/handover/", "Read the handover")
-# For the cause with the most entries: the words, the action and its link's label.
+_EMPTY = Step(
+    "The queue is empty. The budget’s alert clears after 30 quiet minutes.", "/handover/", "Read the handover"
+)
+# In the order to take them: the words, the action and its link's label.
 _REMEDIES: dict[str, tuple[str, Kind, str]] = {
     ErrorClass.PROGRAMMER: ("The fix is out.", Kind.REQUEUE, "Requeue the orders with no currency"),
     ErrorClass.TRANSIENT: ("The payment provider is back.", Kind.REQUEUE, "Requeue the time-outs"),
@@ -31,12 +33,13 @@ def next_step(fixed: bool) -> Step:
         return _STARTING
     if action := Action.objects.filter(finished_at=None, kind=Kind.REQUEUE).order_by("-pk").first():
         return _during(action, fixed)
-    for group, _ in counts.top_groups(1, source.pk) if source else ():
-        words, kind, label = _REMEDIES.get(group.error_class, _REMEDIES[ErrorClass.POISON])
-        if group.error_class == ErrorClass.PROGRAMMER and not fixed:
-            words, label = f"Billing {billing.BROKEN} is still broken.", "Try a requeue, and see it halt"
-        return Step(words, f"/actions/new/?action={kind}&group={group.pk}&state=unresolved", label)
-    return _EMPTY
+    waiting = {group.error_class: group for group, _ in counts.top_groups(10, source.pk)} if source else {}
+    for error_class, (words, kind, label) in _REMEDIES.items():
+        if group := waiting.get(error_class):
+            if error_class == ErrorClass.PROGRAMMER and not fixed:
+                words, label = f"Billing {billing.BROKEN} is still broken.", "Try a requeue, and see it halt"
+            return Step(words, f"/actions/new/?action={kind}&group={group.pk}&state=unresolved", label)
+    return Step("Some entries still wait.", "/", "See their causes") if waiting else _EMPTY
 
 
 def _during(action: Action, fixed: bool) -> Step:
@@ -45,7 +48,7 @@ def _during(action: Action, fixed: bool) -> Step:
         return Step("A requeue is under way.", link, "Watch its waves")
     if fixed:
         return Step("The fix is out.", link, "Go back to the requeue and resume it")
-    return Step("The requeue has stopped, and nothing is lost. Now deploy the fix.")
+    return Step("The requeue has stopped, and nothing is lost. It needs the fix.")
 
 
 def current() -> dict[str, object]:

@@ -3,11 +3,17 @@
 import math
 import random
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from django.db.models import Model
+from django.db.models.signals import pre_save
 
 from dlq.demo import releases
 from dlq.demo.night import Night
+from triage.access.models import AuditRecord
 from triage.access.roles import Actor, Role
 from triage.budgets import counts, slos
 from triage.diagnosis.types import Error
@@ -81,12 +87,29 @@ _CAUSES = (
 )
 
 
+@contextmanager
+def dated(at: datetime) -> Iterator[None]:
+    """Use cases stamp their records with the present, which would put the whole week in the handover."""
+
+    def stamp(instance: Model, **_: Any) -> None:
+        if isinstance(instance, AuditRecord | GroupNote):
+            instance.at = at
+
+    pre_save.connect(stamp)
+    try:
+        yield
+    finally:
+        pre_save.disconnect(stamp)
+
+
 def write(night: Night) -> None:
     for service, target in (("billing", 99), ("checkout", 99.9)):
         slos.save(DEMO, slos.parse({"service": service, "target": target}))
     for hours, service, kind, version, note in _CHANGES:
-        changes.record(DEMO, service, kind, version, note, night.end - timedelta(hours=hours))
-    releases.deploy_the_bug(DEMO, night.deployed_at)
+        with dated(at := night.end - timedelta(hours=hours)):
+            changes.record(DEMO, service, kind, version, note, at)
+    with dated(night.deployed_at):
+        releases.deploy_the_bug(DEMO, night.deployed_at)
     failures = [(releases.SERVICE, at) for at in night.failures()]
     for cause in _CAUSES:
         times = _report(cause, night.end)
@@ -104,14 +127,13 @@ def _report(cause: Cause, end: datetime) -> list[datetime]:
     store([Incoming(service, report) for report in reports])
     tallies.fold()
     group_id = Event.objects.values_list("fingerprint__group", flat=True).latest("pk")
-    # The use cases stamp the present, which would make all of this news in the handover.
     Group.objects.filter(pk=group_id).update(created_at=times[0])
     if cause.resolution:
         team, at = Actor(f"team-{cause.service}", Role.OPERATOR), times[-1] + timedelta(minutes=20)
-        groups.assign(team, group_id, team.name)
-        groups.resolve(team, group_id, cause.resolution, root_cause=cause.root_cause)
+        with dated(at):
+            groups.assign(team, group_id, team.name)
+            groups.resolve(team, group_id, cause.resolution, root_cause=cause.root_cause)
         Group.objects.filter(pk=group_id).update(resolved_at=at)
-        GroupNote.objects.filter(group=group_id).update(at=at)
     return times
 
 

@@ -3,6 +3,7 @@
 import shlex
 import threading
 import time
+from datetime import timedelta
 
 from django.db import transaction
 from django.utils import timezone
@@ -45,6 +46,7 @@ def _play(stop: threading.Event, pager_url: str) -> None:
 @transaction.atomic
 def _set_the_stage() -> Night:
     night = Night(timezone.now() - LENGTH)
-    history.write(night)
-    sources.save(history.DEMO, sources.parse(shop.source_settings()))
+    with history.dated(night.end - timedelta(hours=history.HOURS)):
+        history.write(night)
+        sources.save(history.DEMO, sources.parse(shop.source_settings()))
     return night
