@@ -57,8 +57,7 @@ def _product(stack: Stack, client, failures: list[data.Failure]) -> dict[str, fl
     desk = Desk(stack, client.rig.source(unique("bench")))
     with connect(stack) as database:
         # The clock starts when the collector has connected, which its first report or entry shows.
-        connected = "SELECT FROM dlq_collectorstatus c, dlq_source s WHERE s.id = source_id AND name = %s AND backlog > 0"
-        while not (database.execute(connected, [desk.name]).rowcount or _stored(database, desk)):
+        connected = "SELECT FROM dlq_collectorstatus JOIN dlq_source ON id = source_id WHERE name = %s AND backlog > 0"while not (database.execute(connected, [desk.name]).rowcount or _stored(database, desk)):
             time.sleep(0.01)
         started, before = time.perf_counter(), _stored(database, desk)
         while _stored(database, desk) < len(failures):

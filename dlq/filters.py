@@ -29,19 +29,21 @@ class Filter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> "Filter":
-        """Blank values count as absent; an unknown key is refused, since ignoring it would select more."""
-        if unknown := sorted(set(values) - set(NAMES)):
-            raise Problem(f"filter: {unknown[0]!r} is not one of {', '.join(NAMES)}.", field="filter")
+        """An unknown key or a blank value is refused, since ignoring either would select more."""
         given = {name: value.strip() if isinstance(value, str) else value for name, value in values.items()}
+        if unknown := sorted(given.keys() - set(NAMES)):
+            raise Problem(f"filter: {unknown[0]!r} is not one of {', '.join(NAMES)}.", field="filter")
+        if blank := [name for name, value in given.items() if value in ("", None)]:
+            raise Problem(f"filter: {blank[0]} is blank; give it a value or leave it out.", field="filter")
         try:
-            return msgspec.convert({k: v for k, v in given.items() if v not in ("", None)}, cls, strict=False)
-        except (msgspec.ValidationError, UnicodeError) as error:
+            return msgspec.json.decode(msgspec.json.encode(given), type=cls, strict=False)
+        except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
             raise Problem(f"filter: {error}", field="filter") from None
 
     @classmethod
     def from_query(cls, query: Mapping[str, Any]) -> "Filter":
-        """The filter within a query string that holds other things too."""
-        return cls.parse({name: query[name] for name in NAMES if name in query})
+        """The filter within a query string that holds other things too, such as a form's empty fields."""
+        return cls.parse({name: query[name] for name in NAMES if str(query.get(name) or "").strip()})
 
     def __bool__(self) -> bool:
         return bool(self.as_dict())
@@ -50,7 +52,12 @@ class Filter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
         return dict(msgspec.to_builtins(self))
 
     def describe(self) -> str:
-        return policy.masker().text(", ".join(f"{name} {value}" for name, value in self.as_dict().items()))
+        words = {name: f"{name} {value}" for name, value in self.as_dict().items()}
+        for title in (
+            Group.objects.filter(pk=self.group).values_list("title", flat=True) if self.group else ()
+        ):
+            words["group"] = f"“{title}”"
+        return policy.masker().text(", ".join(words.values()))
 
     @property
     def states(self) -> tuple[str, ...]:

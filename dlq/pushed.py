@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import MAXYEAR, MINYEAR, datetime
 from typing import Annotated, Any
 
 import msgspec
@@ -91,12 +91,13 @@ def arrival(item: PushedEntry, source: Source) -> Arrival:
     identity = None if item.id in (None, "") else str(item.id)
     reading = conventions.read(message, source.options)
     reading.origin = item.origin or reading.origin
-    reading.failed_at = item.failed_at or reading.failed_at
+    if item.failed_at and MINYEAR < item.failed_at.year < MAXYEAR:  # these stand for "not set"
+        reading.failed_at = item.failed_at
     reading.message_id = reading.message_id or identity or ""
     reading.traceable = reading.traceable or source.pushed
     if item.error and (error := item.error.as_error()) != Error():
         reading.error, reading.explained = error, True
-    return Arrival(Delivery(message, identity), reading)
+    return Arrival(Delivery(message, identity), reading, pushed=True)
 
 
 def _body(item: PushedEntry) -> tuple[bytes, dict[str, Any]]:

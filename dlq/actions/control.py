@@ -29,7 +29,9 @@ def resume(actor: Actor, action_id: int, reason: str = "") -> Action:
     action = _locked(actor, action_id)
     if action.active:
         return action
-    action.waves.filter(ended_at=None).update(ended_at=Now())
+    # Entries that follow a sent one of their key must still wait out its watch.
+    unfinished = action.waves.filter(ended_at=None)
+    unfinished.update(**({"sent_at": Now(), "consumed_at": None} if action.stepwise else {"ended_at": Now()}))
     action.first_wave = (action.waves.aggregate(last=Max("number"))["last"] or 0) + 1
     return _move(actor, action, "resume", _RESTING, State.RUNNING, "", reason)
 

@@ -12,8 +12,9 @@ from dlq.actions.lease import Lease, LeaseLost
 from dlq.actions.waking import waiting, wake_now
 from dlq.models import Action
 from dlq.requeue import outcomes, steps
-from dlq.requeue.senders import Senders
+from dlq.requeue.turn import Turn
 from triage.models import Heartbeat
+from triage.problems import DATABASE_DOWN
 
 shutting_down = threading.Event()
 
@@ -26,18 +27,27 @@ def advance(action_id: int) -> None:
     lease = Lease(action_id)
     if not lease.acquire():
         return
-    with suppress(LeaseLost), closing(Senders()) as senders:
-        _work(lease, senders)
+    with suppress(LeaseLost), closing(Turn()) as turn:
+        try:
+            _work(lease, turn)
+        except (LeaseLost, *DATABASE_DOWN):
+            raise
+        except Exception as error:
+            with lease.held() as action:
+                states.halt(
+                    action, f"The worker failed with {type(error).__name__}; its log has the details."
+                )
+            raise
     # After a failure the lease is left to run out, which paces the next try.
     lease.release()
     if waiting().filter(pk=action_id).exists():
         wake_now(action_id)
 
 
-def _work(lease: Lease, senders: Senders) -> None:
+def _work(lease: Lease, turn: Turn) -> None:
     turn_ends = time.monotonic() + _TURN_SECONDS
-    while (wait := step(lease, senders)) is not None:
-        senders.close_idle()
+    while (wait := step(lease, turn)) is not None:
+        turn.close_idle()
         if shutting_down.wait(min(wait, _LONGEST_NAP)):
             return
         if time.monotonic() > turn_ends:
@@ -52,7 +62,7 @@ def _others_wait() -> bool:
     return waiting().filter(wake_at__lt=Now() - timedelta(seconds=0.5)).exists()
 
 
-def step(lease: Lease, senders: Senders) -> float | None:
+def step(lease: Lease, turn: Turn) -> float | None:
     """Do the next thing. Returns the seconds until there is more to do, or None if no worker is needed."""
     with lease.held() as action:
         if action.in_flight:
@@ -69,4 +79,4 @@ def step(lease: Lease, senders: Senders) -> float | None:
             return 0
         elif not action.sends:
             states.finish(action)
-    return steps.step(lease, action, senders) if action.active else 0
+    return steps.step(lease, action, turn) if action.active else 0

@@ -1,6 +1,7 @@
 """Starting an action: a row, committed with its audit record, that a worker then carries out."""
 
 import hashlib
+import json
 
 import msgspec
 from django.db import transaction
@@ -22,7 +23,9 @@ def start(actor: Actor, request: ActionRequest, idempotency_key: str | None = No
     if idempotency_key and len(idempotency_key) > 200:
         raise Problem("Idempotency-Key: use at most 200 characters.", field="Idempotency-Key")
     key = sql.storable(f"{actor.name} {idempotency_key}", 400) if idempotency_key else None
-    digest = hashlib.sha256(msgspec.json.encode(request.model_dump(), order="sorted")).hexdigest()
+    digest = hashlib.sha256(
+        json.dumps(request.model_dump(), sort_keys=True, default=str).encode()
+    ).hexdigest()
     if repeated := _repeated(key, digest):
         return repeated
     selection = select(request)

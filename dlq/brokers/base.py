@@ -123,7 +123,7 @@ class Broker(ABC):
     known_options: ClassVar[tuple[Option, ...]] = ()
     pushed: ClassVar[bool] = False  # entries arrive over our API, and requeues go to the source's URL
     # The most attempts in flight at once, and so the most that one crash can leave unknown.
-    batch_size: ClassVar[int] = 250
+    batch_size: ClassVar[int] = 500
 
     def __init__(self, url: str, queue: str, options: Mapping[str, str]) -> None:
         self.url = url

@@ -1,73 +1,36 @@
-"""Recognising dead letters that our own attempts caused.
+"""Dead letters that our own attempts caused.
 
 Such a letter rejoins its entry only if it is the first return of the latest attempt, from the same source
 and consumer. Frameworks copy headers onto other messages, so any other becomes a new entry, linked to the
 old one. Both kinds count toward halting and toward the retry budget.
 """
 
-import re
 from collections import Counter
-from collections.abc import Sequence
-from datetime import timedelta
 
 import msgspec
 from django.db.models import F
-from django.utils import timezone
 
 from dlq.collecting import rows
-from dlq.collecting.letters import Letter
-from dlq.models import Action, Attempt, Kind, Outcome, Revision, Source, State, Wave
+from dlq.collecting.letters import AttemptKey, Letter
+from dlq.message import Reading
+from dlq.models import Attempt, Kind, Outcome, Revision, Source, State, Wave
 from dlq.requeue.watch import learn_bounce_delay
 from triage import sql
 
-AttemptKey = tuple[int, int]  # entry id, action id
-
-_ATTEMPT_ID = re.compile(r"([0-9a-f]{16})-(\d{1,18})", re.ASCII)
 _MAY_BOUNCE = (Outcome.SENDING, Outcome.SENT, Outcome.CONFIRMED, Outcome.UNKNOWN)
-# Equal contents say little, so they tie a letter to an attempt only for this long.
-_LOOKALIKE_WINDOW = timedelta(hours=1)
 
 
-def attempt_keys(public_ids: Sequence[str]) -> dict[str, AttemptKey]:
-    """The attempts that these ids would name, leaving out ids that are not this installation's."""
-    parsed = [match for public_id in public_ids if (match := _ATTEMPT_ID.fullmatch(public_id))]
-    actions = dict(Action.objects.filter(token__in={match[1] for match in parsed}).values_list("token", "id"))
-    return {match[0]: (int(match[2]), actions[match[1]]) for match in parsed if match[1] in actions}
-
-
-def pushed_again(source: Source, letters: Sequence[Letter]) -> dict[bytes, AttemptKey]:
-    """By identity, the attempts whose service has pushed the same failure again without our header."""
-    unmarked = [letter for letter in letters if not letter.reading.attempt]
-    if not unmarked or not Action.objects.filter(source_ids__contains=[source.pk]).exists():
-        return {}
-    query = """
-        SELECT n.identity, a.entry_id, a.action_id, a.started_at FROM unnest(%s::bytea[]) n (identity),
-        LATERAL (SELECT entry_id FROM dlq_revision r WHERE r.identity = n.identity LIMIT 100) r,
-        LATERAL (SELECT * FROM dlq_attempt a WHERE a.entry_id = r.entry_id ORDER BY started_at DESC LIMIT 1) a
-        WHERE a.outcome IN ('sending', 'sent', 'confirmed', 'unknown') ORDER BY a.started_at
-    """
-    identified = {letter.identity: letter.identified for letter in unmarked}
-    recently = timezone.now() - _LOOKALIKE_WINDOW
-    found = sql.binary_rows(query, [sql.bytes_array(identified)])
-    return {
-        identity: (entry, action)
-        for identity, entry, action, at in found
-        if identified[identity] or at > recently
-    }
-
-
-def rejoin(source: Source, letters: list[Letter], returned: dict[bytes, AttemptKey]) -> list[Letter]:
+def rejoin(source: Source, letters: list[Letter]) -> list[Letter]:
     """Rejoin what is a bounce, and return the letters that become new entries."""
-    keys = _find_attempts(source, letters, returned)
-    if not any(keys):
+    if not (causes := {letter.cause for letter in letters if letter.cause}):
         return letters
     source.lock()
-    attempts, sent = _load({key for key in keys if key})
+    attempts, sent = _load(causes)
     new: list[Letter] = []
     bounced: dict[int, tuple[Letter, Attempt, Revision]] = {}
     strays: Counter[tuple[int, int]] = Counter()
-    for letter, key in zip(letters, keys, strict=True):
-        attempt = attempts.get(key) if key else None
+    for letter in letters:
+        attempt = attempts.get(letter.cause) if letter.cause else None
         if attempt is None:
             new.append(letter)
             continue
@@ -83,32 +46,6 @@ def rejoin(source: Source, letters: list[Letter], returned: dict[bytes, AttemptK
     for (action_id, number), count in sorted(strays.items()):
         Wave.objects.filter(action=action_id, number=number).update(strays=F("strays") + count)
     return new
-
-
-def _find_attempts(
-    source: Source, letters: list[Letter], returned: dict[bytes, AttemptKey]
-) -> list[AttemptKey | None]:
-    marked = attempt_keys([letter.reading.attempt for letter in letters if letter.reading.attempt])
-    placed = _by_position(source, [letter.reading.position for letter in letters if letter.reading.position])
-    if not (marked or placed or returned):
-        return []
-    return [
-        marked.get(letter.reading.attempt)
-        or placed.get((letter.reading.origin, letter.reading.position))
-        or returned.get(letter.identity)
-        for letter in letters
-    ]
-
-
-def _by_position(source: Source, positions: list[str]) -> dict[tuple[str, str], AttemptKey]:
-    if not positions or not Action.objects.filter(source_ids__contains=[source.pk]).exists():
-        return {}
-    query = """
-        SELECT destination, position, entry_id, action_id FROM dlq_attempt
-        WHERE position = ANY(%b) AND source_id + 0 = %s ORDER BY started_at
-    """
-    found = sql.binary_rows(query, [[sql.storable(position, 200) for position in positions], source.pk])
-    return {(destination, position): (entry, action) for destination, position, entry, action in found}
 
 
 def _load(keys: set[AttemptKey]) -> tuple[dict[AttemptKey, Attempt], dict[AttemptKey, Revision]]:
@@ -133,21 +70,36 @@ def _is_its_return(source: Source, letter: Letter, attempt: Attempt, sent: Revis
         return False
     if attempt.entry.state not in (State.QUEUED, State.UNKNOWN, State.REQUEUED):
         return False
-    reading, same_body = letter.reading, letter.message.body == sent.message.body
-    if not reading.attempt:
-        # Positions and ids can be used again, and a returned body is kept but never sent.
-        return same_body and (letter.identified or not source.pushed)
-    if source.pushed or attempt.action.kind == Kind.GIVE_BACK:
-        return True
-    redirected = attempt.destination != attempt.entry.origin
+    if letter.message.body == sent.message.body:
+        same = bool(letter.reading.attempt) or letter.identified or not letter.pushed
+    else:
+        same = _is_rewritten(letter, attempt, sent)
+    return same and _same_consumer(letter.reading, attempt, sent.reading)
+
+
+def _is_rewritten(letter: Letter, attempt: Attempt, sent: Revision) -> bool:
+    """Whether other bytes are the same message, serialised again.
+
+    A returned body is kept but never sent, so whatever speaks against it makes a new entry instead.
+    """
     return (
-        _agree(reading.origin, attempt.destination)
-        and (same_body or _agree(reading.position, attempt.position))
-        and (redirected or _agree(reading.consumer, sent.reading.consumer))
+        bool(letter.reading.attempt)  # positions and ids can be used again
+        and attempt.outcome != Outcome.CONFIRMED
+        and _agree(letter.reading.position, attempt.position)
+        and _agree(letter.reading.message_id, sent.reading.message_id)
+        and _agree(letter.message.key, sent.message.key)
     )
 
 
-def _agree(one: str | None, other: str | None) -> bool:
+def _same_consumer(now: Reading, attempt: Attempt, before: Reading) -> bool:
+    if attempt.action.kind == Kind.GIVE_BACK:
+        return True
+    destination = attempt.destination or before.origin  # a pushed source has only its URL
+    redirected = destination != before.origin
+    return _agree(now.origin, destination) and (redirected or _agree(now.consumer, before.consumer))
+
+
+def _agree(one: str | bytes | None, other: str | bytes | None) -> bool:
     return not one or not other or one == other
 
 

@@ -19,11 +19,14 @@ _VOLATILE_HEADERS = frozenset({"x-delivery-count", "x-acquired-count"})
 _EARLIEST = datetime(1971, 1, 1, tzinfo=UTC)
 _encode = msgspec.msgpack.Encoder().encode
 
+AttemptKey = tuple[int, int]  # entry id, action id
+
 
 class Arrival(msgspec.Struct, gc=False):
     delivery: Delivery
     reading: Reading
     state: str = State.OPEN  # an import may bring entries that were already resolved
+    pushed: bool = False  # its error and origin were stated beside it, rather than in its headers
 
 
 class Letter(msgspec.Struct, gc=False):
@@ -37,6 +40,10 @@ class Letter(msgspec.Struct, gc=False):
     digest: bytes
     identified: bool  # the identity is the broker's or the sender's own, so an equal letter is a repeat
     redelivered: bool
+    pushed: bool
+    # What storing finds out.
+    cause: AttemptKey | None = None  # the attempt of ours that it came from
+    new_since: datetime | None = None  # an equal letter from before this time does not make it a repeat
     possible_duplicate: bool = False
     parent_id: int | None = None
     attempt_count: int = 0
@@ -65,13 +72,12 @@ def _failed_at(arrival: Arrival, now: datetime) -> datetime:
 def _letter(source: Source, arrival: Arrival, failed_at: datetime, found: Place) -> Letter:
     delivery, reading, message = arrival.delivery, arrival.reading, arrival.delivery.message
     headers = [header for header in message.headers if header.name not in _VOLATILE_HEADERS]
-    # A pushed entry's error and origin are not in its headers.
-    told = (reading.error, reading.origin) if source.pushed else None
+    told = (reading.error, reading.origin) if arrival.pushed else None
     digest = _hash((source.pk, message.body, message.key, headers, reading.message_id, told))
     if delivery.identity is not None:
         identity = _hash((source.pk, delivery.identity))
     else:
-        identity = _hash((source.pk, message.body, message.key)) if source.pushed else digest
+        identity = _hash((source.pk, message.body, message.key)) if arrival.pushed else digest
     packed = codec.pack(message, reading, found.fingerprint_id)
     identified = delivery.identity is not None
     return Letter(
@@ -85,6 +91,7 @@ def _letter(source: Source, arrival: Arrival, failed_at: datetime, found: Place)
         digest,
         identified,
         delivery.redelivered,
+        arrival.pushed,
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from hashlib import blake2b
 from typing import Any
 
+from dlq import payloads
 from dlq.collecting.letters import Letter
 from dlq.message import Message
 from dlq.models import Entry, Revision, Source
@@ -105,7 +106,7 @@ def revision(
         letter.packed,
         letter.place.fingerprint_id,
         sql.storable(root.type, 200),
-        sql.storable(root.message, 2_000),
+        sql.storable(payloads.cut(root.message, 2_000), 2_000),
         _words(message),
         letter.identity,
         letter.digest,

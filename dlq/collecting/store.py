@@ -1,11 +1,12 @@
 """Storing dead letters. When one of these functions has returned and committed, they may be acknowledged."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from django.db import transaction
 
-from dlq.collecting import bounces, rows
+from dlq.collecting import bounces, rows, tracing
 from dlq.collecting.letters import Arrival, Letter, prepare
 from dlq.models import Source
 from triage import sql
@@ -28,9 +29,10 @@ def store_letters(source: Source, letters: Sequence[Letter], *, live: bool = Tru
     _keep_from_deletion(source)
     if any(letter.identified or letter.redelivered or letter.reading.attempt for letter in letters):
         source.lock()
-    returned = bounces.pushed_again(source, letters) if live and source.pushed else {}
-    kept = _without_repeats(letters, returned)
-    new = bounces.rejoin(source, kept, returned) if live else kept
+    if live:
+        tracing.trace(source, letters)
+    kept = _without_repeats(letters)
+    new = bounces.rejoin(source, kept)
     if new:
         rows.insert_entries(source, new)
     if kept:
@@ -45,30 +47,32 @@ def _keep_from_deletion(source: Source) -> None:
         raise Problem(f"The source {source.name} has been deleted.", code="unknown_source")
 
 
-def _without_repeats(letters: Sequence[Letter], returned: dict[bytes, bounces.AttemptKey]) -> list[Letter]:
+def _without_repeats(letters: Sequence[Letter]) -> list[Letter]:
     """Drop what is certainly stored already, and mark what only may be."""
-    seen = _stored_before([letter for letter in letters if letter.identified or letter.redelivered])
-    seen = {pair for pair in seen if pair[0] not in returned}
-    kept = []
+    stored = _stored_before([letter for letter in letters if letter.identified or letter.redelivered])
+    kept, seen = [], set()
     for letter in letters:
         pair = (letter.identity, letter.digest)
+        at = stored.get(pair)
+        repeat = at is not None and (letter.new_since is None or at > letter.new_since)
         if not letter.identified:
-            letter.possible_duplicate = letter.redelivered and pair in seen
-        elif pair in seen:
+            letter.possible_duplicate = letter.redelivered and repeat
+        elif repeat or pair in seen:
             continue
-        else:
-            seen.add(pair)
+        seen.add(pair)
         kept.append(letter)
     return kept
 
 
-def _stored_before(letters: Sequence[Letter]) -> set[tuple[bytes, bytes]]:
+def _stored_before(letters: Sequence[Letter]) -> dict[tuple[bytes, bytes], datetime]:
+    """By identity and digest, when an equal letter was last stored. Of very many twins, a few are looked at."""
     if not letters:
-        return set()
+        return {}
     query = """
-        SELECT n.identity, n.digest FROM unnest(%s::bytea[], %s::bytea[]) n (identity, digest),
-        LATERAL (SELECT FROM dlq_revision r WHERE r.identity = n.identity AND r.digest = n.digest LIMIT 1) r
+        SELECT n.identity, n.digest, r.created_at FROM unnest(%s::bytea[], %s::bytea[]) n (identity, digest), LATERAL (
+            SELECT created_at FROM dlq_revision r WHERE r.identity = n.identity AND r.digest = n.digest LIMIT 100
+        ) r ORDER BY r.created_at
     """
-    identities = sql.bytes_array([letter.identity for letter in letters])
-    digests = sql.bytes_array([letter.digest for letter in letters])
-    return set(sql.binary_rows(query, [identities, digests]))
+    identities, digests = zip(*{(letter.identity, letter.digest) for letter in letters}, strict=True)
+    found = sql.binary_rows(query, [sql.bytes_array(identities), sql.bytes_array(digests)])
+    return {(identity, digest): at for identity, digest, at in found}

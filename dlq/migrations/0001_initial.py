@@ -504,7 +504,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("same_error", models.BooleanField(help_text="Of a bounce.", null=True)),
-                ("started_at", models.DateTimeField()),
+                ("started_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
                 ("finished_at", models.DateTimeField(null=True)),
                 (
                     "action",

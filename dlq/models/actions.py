@@ -4,6 +4,7 @@ import uuid
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from dlq.models.entries import Entry
@@ -166,7 +167,7 @@ class Attempt(models.Model):
         db_default=0, help_text="Under the same id, which the receiver de-duplicates."
     )
     same_error = models.BooleanField(null=True, help_text="Of a bounce.")
-    started_at = models.DateTimeField()
+    started_at = models.DateTimeField(db_default=Now())
     finished_at = models.DateTimeField(null=True)
 
     class Meta:

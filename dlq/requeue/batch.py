@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.utils import timezone
 
 from dlq import switches
 from dlq.actions import states
@@ -15,19 +14,18 @@ from dlq.models import Action, Attempt, Source, Wave
 from dlq.payloads.edit import EditError
 from dlq.requeue import editing, outcomes, outgoing
 from dlq.requeue.queue import Queued
-from dlq.requeue.senders import Senders
+from dlq.requeue.turn import Turn
 from triage import sql
 from triage.problems import DATABASE_DOWN, Problem
 
 _ATTEMPT = {
-    "entry_id": "int8",
     "action_id": "int8",
     "source_id": "int8",
-    "number": "int4",
     "wave": "int4",
+    "entry_id": "int8",
+    "number": "int4",
     "revision": "int4",
     "destination": "varchar",
-    "started_at": "timestamptz",
 }
 
 
@@ -35,7 +33,8 @@ _ATTEMPT = {
 class Batch:
     source: Source
     wave: Wave
-    entries: list[Queued] = field(default_factory=list)
+    entries: list[Queued]
+    following: list[Queued]  # those likely to make the next batch
     destinations: dict[str, str] = field(default_factory=dict)  # by origin
     # All by entry id. Each entry either has a message to send, or already has its result.
     messages: dict[int, Outgoing] = field(default_factory=dict)
@@ -43,33 +42,36 @@ class Batch:
     new_bodies: dict[int, bytes | None] = field(default_factory=dict)
 
 
-def send(
-    lease: Lease, action: Action, wave: Wave, source: Source, entries: list[Queued], senders: Senders
-) -> None:
-    batch = Batch(source, wave)
+def send(lease: Lease, action: Action, batch: Batch, turn: Turn) -> None:
+    source = batch.source
     sender: Sender | None = None
     mark = ""
     try:
-        _fill(batch, action, entries)
+        _fill(batch, action, turn)
         if batch.messages:
-            sender = senders.get(source)
+            sender = turn.sender(source)
             mark = sender.mark(list(batch.messages.values()))
     except (BrokerError, Problem) as error:
-        senders.drop(source.pk)
+        turn.disconnect(source.pk)
         sender = None
         batch.results = {entry.id: Result("refused", str(error)) for entry in batch.entries}
     if not _commit_attempts(lease, action, batch, mark):
         return
     if sender:
-        batch.results.update(zip(batch.messages, sender.send(list(batch.messages.values())), strict=True))
+        results = turn.send(sender, list(batch.messages.values()), batch.following)
+        batch.results.update(zip(batch.messages, results, strict=True))
     if any(result.outcome != "sent" and not result.harmless for result in batch.results.values()):
-        senders.drop(source.pk)
+        turn.disconnect(source.pk)
     _record(action, batch, mark)
 
 
-def _fill(batch: Batch, action: Action, entries: list[Queued]) -> None:
-    contents = outgoing.load([(entry.id, entry.revision) for entry in entries])
-    batch.entries = entries[: len(contents)]
+def _fill(batch: Batch, action: Action, turn: Turn) -> None:
+    contents = turn.contents(batch.entries)
+    if left_over := batch.entries[len(contents) :]:
+        batch.entries, batch.following = (
+            batch.entries[: len(contents)],
+            left_over + batch.following[: len(contents)],
+        )
     for origin in {entry.origin for entry in batch.entries}:
         batch.destinations[origin] = outgoing.destination_of(batch.source, action.kind, action.to, origin)
     for entry, (stored, reading) in zip(batch.entries, contents, strict=True):
@@ -103,27 +105,22 @@ def _commit_attempts(lease: Lease, planned: Action, batch: Batch, mark: str) -> 
         still_ours = "SELECT count(*) FROM dlq_entry WHERE id = ANY(%s::int8[]) AND action_id + 0 = %s"
         if sql.rows(still_ours, [sql.id_array(ids), action.pk])[0][0] != len(batch.entries):
             return False
-        edited = editing.save_revisions(batch.new_bodies) if batch.new_bodies else {}
-        now, wave, to = timezone.now(), batch.wave.number, batch.destinations
-        attempts = [
-            (
-                e.id,
-                action.pk,
-                source.pk,
-                e.attempt_count + 1,
-                wave,
-                edited.get(e.id, e.revision),
-                to[e.origin],
-                now,
-            )
-            for e in batch.entries
-        ]
-        sql.copy(Attempt, _ATTEMPT, attempts)
+        _insert_attempts(action, batch)
         _note_routes(batch)
         states.show(action, Action.State.RUNNING)
         action.in_flight, action.bucket = {"source": source.pk, "entries": ids, "mark": mark}, planned.bucket
         action.save(update_fields=["in_flight", "bucket"])
     return True
+
+
+def _insert_attempts(action: Action, batch: Batch) -> None:
+    edited = editing.save_revisions(batch.new_bodies) if batch.new_bodies else {}
+    shared, to = (action.pk, batch.source.pk, batch.wave.number), batch.destinations
+    rows = [
+        (*shared, e.id, e.attempt_count + 1, edited.get(e.id, e.revision), to[e.origin])
+        for e in batch.entries
+    ]
+    sql.copy(Attempt, _ATTEMPT, rows)
 
 
 def _note_routes(batch: Batch) -> None:

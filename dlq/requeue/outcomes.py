@@ -8,7 +8,7 @@ from django.db import transaction
 
 from dlq.actions.selecting import TAKES
 from dlq.brokers.base import Result
-from dlq.collecting.bounces import attempt_keys
+from dlq.collecting.tracing import attempt_keys
 from dlq.models import Action, Attempt, Outcome, Source, State
 from triage import sql
 

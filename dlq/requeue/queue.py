@@ -26,12 +26,12 @@ class Queued(NamedTuple):
 COLUMNS = ", ".join(Queued._fields)
 
 
-def head(action: Action, limit: int, stopped: Sequence[int]) -> list[Queued]:
+def head(action: Action, limit: int, not_of_sources: Sequence[int]) -> list[Queued]:
     query = f"""
         SELECT {COLUMNS} FROM dlq_entry WHERE action_id = %s AND NOT held AND source_id <> ALL(%s::int8[])
         ORDER BY action_id, held, failed_at, id LIMIT %s
     """
-    return list(map(Queued._make, sql.binary_rows(query, [action.pk, sql.id_array(stopped), limit])))
+    return list(map(Queued._make, sql.binary_rows(query, [action.pk, sql.id_array(not_of_sources), limit])))
 
 
 def is_empty(action: Action) -> bool:
@@ -85,26 +85,27 @@ def first_held(action: Action) -> list[Queued]:
     return list(map(Queued._make, sql.rows(query, [action.pk])))
 
 
-def longest_key_run(action: Action) -> int:
+def has_keys_to_watch(action: Action) -> bool:
     query = """
-        SELECT coalesce(max(n), 0) FROM (
-            SELECT count(*) AS n FROM dlq_entry WHERE action_id = %s AND key_hash IS NOT NULL GROUP BY key_hash
-        ) runs
+        SELECT FROM dlq_entry WHERE action_id = %s AND key_hash IS NOT NULL
+        GROUP BY key_hash HAVING count(*) BETWEEN 2 AND %s LIMIT 1
     """
-    return int(sql.rows(query, [action.pk])[0][0])
+    return bool(sql.run(query, [action.pk, MOST_WATCHED_PER_KEY]))
 
 
 def line_up(action: Action) -> None:
-    """Before a wave: let held entries try again, or in a stepwise action only the first of each key."""
+    """Before a wave: let held entries try again, or in a stepwise action only the first of each short run."""
     if not action.stepwise:
         Entry.objects.filter(action=action, held=True).update(held=False)
         return
     query = """
         UPDATE dlq_entry SET held = NOT held WHERE action_id + 0 = %(action)s AND id = ANY(ARRAY(
             SELECT id FROM (
-                SELECT id, held, row_number() OVER (PARTITION BY key_hash ORDER BY failed_at, id) > 1 AS behind
+                SELECT id, held, row_number() OVER (run ORDER BY failed_at, id) > 1
+                    AND count(*) OVER run <= %(most)s AS behind
                 FROM dlq_entry WHERE action_id = %(action)s AND key_hash IS NOT NULL
+                WINDOW run AS (PARTITION BY key_hash)
             ) ranked WHERE held <> behind
         ))
     """
-    sql.run(query, {"action": action.pk})
+    sql.run(query, {"action": action.pk, "most": MOST_WATCHED_PER_KEY})

@@ -22,6 +22,7 @@ POLICY = Actor("automatic retry", Role.OPERATOR)
 BASE_SECONDS = 2
 CAP_SECONDS = 300
 _MOST_SCHEDULED = 1_000
+_LOOK_AGAIN = timedelta(seconds=30)
 _DEAD = r"(?:dlq|dlt|dead(?:[._-]?letters?)?(?:[._-]?queue)?|errors?|failed)"
 _DEAD_AFFIX = re.compile(rf"^{_DEAD}[._:-]|[._:-]{_DEAD}(?=(?:\.fifo)?$)", re.IGNORECASE)
 
@@ -61,17 +62,22 @@ def _attend(source: Source, group_ids: list[int], unjudged: list[Action]) -> Non
     undecided = [action for action in unjudged if not _judge(source, status, breaker, action)]
     if len(undecided) < len(unjudged) and status.succeeded_at:
         poison.set_apart(source, group_ids, status.succeeded_at)
-    # Half-open allows one probe at a time. Without a collector, no bounce would be seen.
-    room = {"closed": _MOST_SCHEDULED, "half-open": int(not undecided), "open": 0}[
-        breaker.state(now.timestamp())
-    ]
-    if room and source.healthy and not source.paused and not switches.stopped_among([source.pk]):
+    state = breaker.state(now.timestamp())
+    # One action at a time, so that a slow destination takes one worker thread and its failures count soon.
+    busy = any(not action.finished_at or state == "half-open" for action in undecided)
+    if state != "open" and not busy and _may_send(source):
+        room = 1 if state == "half-open" else _MOST_SCHEDULED
         due = _due(source, group_ids, now)[:room]
         allowed = bucket.take(len(due), source.retry_rate, max(1, source.retry_rate), now.timestamp())
         if allowed:
             _start(source, due[:allowed])
     status.breaker, status.bucket = msgspec.to_builtins(breaker), msgspec.to_builtins(bucket)
     status.save()
+
+
+def _may_send(source: Source) -> bool:
+    """Without a collector, no bounce would be seen."""
+    return source.healthy and not source.paused and not switches.stopped_among([source.pk])
 
 
 def _judge(source: Source, status: RetryStatus, breaker: Breaker, action: Action) -> bool:
@@ -128,7 +134,20 @@ def _due(source: Source, group_ids: list[int], now: datetime) -> list[int]:
         [queue.Queued(*(getattr(e, n) for n in queue.Queued._fields)) for e in oldest]
     )
     ready = {entry.id for entry in in_line} - queue.blocked(in_line).keys()
-    return [entry.pk for entry in oldest if entry.pk in ready and entry.retry_at and entry.retry_at <= now]
+    due = [entry for entry in oldest if entry.pk in ready and entry.retry_at and entry.retry_at <= now]
+    behind = _behind_open_entries(source, due)
+    Entry.objects.filter(id__in=behind, state=State.OPEN).update(retry_at=now + _LOOK_AGAIN)
+    return [entry.pk for entry in due if entry.pk not in behind]
+
+
+def _behind_open_entries(source: Source, due: list[Entry]) -> set[int]:
+    """A person may choose to pass an earlier entry with the same key; a policy may not."""
+    keyed = {entry.key_hash: entry for entry in due if entry.key_hash is not None}
+    if not keyed:
+        return set()
+    same_keys = Entry.objects.filter(source=source, state=State.OPEN, key_hash__in=keyed)
+    earlier = same_keys.filter(failed_at__lte=due[-1].failed_at).values_list("key_hash", "failed_at", "id")
+    return {keyed[key].pk for key, *place in earlier if key and place < [keyed[key].failed_at, keyed[key].pk]}
 
 
 def _start(source: Source, entry_ids: list[int]) -> None:

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from dlq import switches
 from dlq.brokers.base import SEND_SECONDS, BrokerError, Result
-from dlq.models import Action, Attempt, Source, State
+from dlq.models import Action, Attempt, Entry, Source, State
 from dlq.requeue import outcomes, outgoing
 from triage.problems import Problem
 from triage.resilience import backoff
@@ -25,7 +25,7 @@ MOST_RESENDS = 2
 def settle_unknown() -> None:
     unsettled = Attempt.objects.filter(mark__isnull=False)
     unsettled.filter(finished_at__lt=timezone.now() - GIVE_UP_AFTER).update(mark=None)
-    attempts = unsettled.select_related("entry").order_by("source", "action", "mark")[:5_000]
+    attempts = unsettled.order_by("source", "action", "mark")[:5_000]
     unreachable: set[int] = set()
     for (source_id, action_id, mark), batch in groupby(
         attempts, lambda a: (a.source_id, a.action_id, a.mark)
@@ -58,8 +58,6 @@ def _settle(source: Source, action: Action, mark: str, attempts: list[Attempt]) 
 
 
 def _may_resend(source: Source, attempt: Attempt) -> bool:
-    if attempt.entry.state != State.UNKNOWN or attempt.entry.attempt_count != attempt.number:
-        return False  # a person has decided meanwhile
     age = (timezone.now() - attempt.started_at).total_seconds()
     window = source.broker.deduplicates(attempt.destination, source.idempotent)
     return attempt.resends < MOST_RESENDS and age + 2 * SEND_SECONDS < window
@@ -72,7 +70,13 @@ def _is_due(attempt: Attempt) -> bool:
 
 def _resend(source: Source, action: Action, attempts: list[Attempt]) -> dict[int, Result]:
     """Only success settles anything: a refusal now says nothing about the send before."""
+    action.refresh_from_db(fields=["state"])
     if switches.stopped_among([source.pk]) or action.state in (Action.State.PAUSED, Action.State.CANCELLED):
+        return {}
+    # This round may have been waiting for other brokers while a person decided.
+    undecided = Entry.objects.filter(id__in=[attempt.entry_id for attempt in attempts], state=State.UNKNOWN)
+    latest = set(undecided.values_list("id", "attempt_count"))
+    if not (attempts := [attempt for attempt in attempts if (attempt.entry_id, attempt.number) in latest]):
         return {}
     contents = outgoing.load([(attempt.entry_id, attempt.revision) for attempt in attempts])
     messages = {

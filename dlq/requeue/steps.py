@@ -1,5 +1,6 @@
 """One step of an action that has claimed its entries: start a wave, send a batch, watch, halt or finish."""
 
+import sys
 import time
 
 import msgspec
@@ -12,37 +13,39 @@ from dlq.actions.progress import WaveProgress
 from dlq.brokers import adapter
 from dlq.models import Action, Entry, Kind, Source, Wave
 from dlq.requeue import batch, queue, watch, waves
-from dlq.requeue.senders import Senders
+from dlq.requeue.turn import Turn
 from triage.resilience import Bucket
 
 _POLL = 0.5
-_LOOK_AHEAD = 500
+_LOOK_AHEAD = 100
 
 
-def step(lease: Lease, action: Action, senders: Senders) -> float:
+def step(lease: Lease, action: Action, turn: Turn) -> float:
     """Returns the seconds until there is more to do."""
-    ramp = progress.waves(action, action.first_wave)
-    current = ramp[-1] if ramp and not ramp[-1].wave.ended_at else None
+    # A wave from before a resume counts only if its watch was carried over.
+    recent = progress.waves(action, max(1, action.first_wave - 1))
+    ramp = [each for each in recent if each.wave.number >= action.first_wave or not each.wave.ended_at]
     if queue.is_empty(action):
         with lease.held() as action:
             states.finish(action)
         return 0
     for each in ramp:
         if failure := waves.failure(action, each):
-            return _halt(lease, each.wave, failure)
-    if current is None:
+            return _halt(lease, action, failure, each.wave)
+    if not ramp or ramp[-1].wave.ended_at:
         with lease.held() as held:
             if held.first_wave == action.first_wave:
-                waves.start(held, action.first_wave + len(ramp))
+                waves.start(held, ramp[-1].wave.number + 1 if ramp else action.first_wave)
         return 0
-    return _watch(lease, action, current) if current.wave.sent_at else _send(lease, action, current, senders)
+    return _watch(lease, action, ramp[-1]) if ramp[-1].wave.sent_at else _send(lease, action, ramp[-1], turn)
 
 
-def _halt(lease: Lease, wave: Wave, reason: str) -> float:
-    with lease.held() as action:
-        if wave.number >= action.first_wave:  # or else a person has resumed it meanwhile
-            Wave.objects.filter(pk=wave.pk).update(passed=False, ended_at=timezone.now())
-            states.halt(action, reason)
+def _halt(lease: Lease, action: Action, reason: str, failed: Wave | None = None) -> float:
+    with lease.held() as held:
+        if held.first_wave == action.first_wave:  # or else a person has resumed it meanwhile
+            states.halt(held, reason)
+            if failed:
+                Wave.objects.filter(pk=failed.pk).update(passed=False, ended_at=timezone.now())
     return 0
 
 
@@ -56,38 +59,45 @@ def _watch(lease: Lease, action: Action, current: WaveProgress) -> float:
     wave = current.wave
     if reason := watch.waiting_for(current) if action.ramp else "":
         if watch.overdue(wave):
-            return _halt(lease, wave, f"The watch could not finish in time. {reason}")
+            return _halt(lease, action, f"The watch could not finish in time. {reason}")
         return _wait(lease, Action.State.WATCHING, reason)
     # The watch may have ended because the last bounces were stored just now, so count once more.
     if failure := waves.failure(action, progress.waves(action, wave.number)[0]):
-        return _halt(lease, wave, failure)
+        return _halt(lease, action, failure, wave)
     Wave.objects.filter(pk=wave.pk, ended_at=None).update(passed=True, ended_at=timezone.now())
     return 0
 
 
-def _send(lease: Lease, action: Action, current: WaveProgress, senders: Senders) -> float:
+def _send(lease: Lease, action: Action, current: WaveProgress, turn: Turn) -> float:
     wave = current.wave
-    room = _LOOK_AHEAD if wave.size is None else wave.size - current.tried
+    room = sys.maxsize if wave.size is None else wave.size - current.tried
     stopped = switches.stopped_among(action.source_ids)
-    head = [] if stopped == action.source_ids else queue.head(action, _LOOK_AHEAD, stopped)
-    if room > 0 and not head and stopped:
+    first = [] if stopped == action.source_ids else queue.head(action, 1, stopped)
+    if room > 0 and not first and stopped:
         return _wait(lease, Action.State.RUNNING, "The kill switch is on. Sending goes on when it is lifted.")
-    if room <= 0 or not head:
-        return _close(wave) if current.tried else _nothing_can_go(lease, action, wave)
-    source = Source.objects.get(pk=head[0].source_id)
+    if room <= 0 or not first:
+        return _close(wave) if current.tried else _nothing_can_go(lease, action)
+    source = Source.objects.get(pk=first[0].source_id)
     if action.kind == Kind.GIVE_BACK and source.still_collected:
         return _wait(lease, Action.State.RUNNING, f"Waiting for the collector of {source.name} to stop.")
-    same_source = [entry for entry in head if entry.source_id == source.pk]
-    firsts = queue.first_of_each_key(same_source)
-    entries = firsts[: min(room, adapter(source.scheme).batch_size)]
+    return _send_batch(lease, action, wave, source, room, turn)
+
+
+def _send_batch(lease: Lease, action: Action, wave: Wave, source: Source, room: int, turn: Turn) -> float:
+    size = adapter(source.scheme).batch_size
+    others = [source_id for source_id in action.source_ids if source_id != source.pk]
+    head = queue.head(action, max(2 * size, _LOOK_AHEAD), others)
+    firsts = queue.first_of_each_key(head)
+    entries = firsts[: min(room, size)]
     if action.kind != Kind.GIVE_BACK and (blocked := queue.blocked(entries, action.pk)):
         queue.hold_keys(action, [entry for entry in entries if entry.id in blocked])
         return 0
     if action.rate and not (entries := entries[: _take_tokens(action, action.rate, len(entries))]):
         return max(0.02, (1 - action.bucket["tokens"]) / action.rate)
-    batch.send(lease, action, wave, source, entries, senders)
-    probing = action.ramp and wave.number == action.first_wave
-    if probing and len(entries) == len(firsts) < len(same_source):
+    if entries:
+        following = [] if action.rate or wave.size else firsts[len(entries) :]
+        batch.send(lease, action, batch.Batch(source, wave, entries, following[:size]), turn)
+    if action.ramp and wave.number == action.first_wave and len(entries) == len(firsts) < len(head):
         return _close(wave)  # the first wave never carries two entries of one key
     return 0
 
@@ -105,17 +115,14 @@ def _close(wave: Wave) -> float:
     return 0
 
 
-def _nothing_can_go(lease: Lease, action: Action, wave: Wave) -> float:
+def _nothing_can_go(lease: Lease, action: Action) -> float:
     """All that is left is held behind earlier entries with the same keys."""
     blockers = queue.blocked(queue.first_held(action), action.pk).values()
     blocker = Entry.objects.select_related("action").filter(id__in=blockers).first()
-    if blocker and not (blocker.action and blocker.action.active):
-        advice = "Requeue, settle or skip that entry, then resume."
-        return _halt(
-            lease, wave, f"Entries are held behind entry {blocker.pk}, which has their key. {advice}"
-        )
-    queue.line_up(action)
     if blocker is None:
+        queue.line_up(action)
         return 0
-    reason = f"Entries are held behind entry {blocker.pk}, which has their key and is in action {blocker.action_id}."
-    return _wait(lease, Action.State.RUNNING, reason)
+    reason = f"Entries are held behind entry {blocker.pk}, which has their key."
+    if blocker.action and blocker.action.active:
+        return _wait(lease, Action.State.RUNNING, f"{reason} It waits in action {blocker.action_id}.")
+    return _halt(lease, action, f"{reason} Requeue, settle or skip that entry, then resume.")

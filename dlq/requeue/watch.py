@@ -52,7 +52,8 @@ def _unconsumed(wave: Wave, sources: dict[int, Source]) -> str:
     """A destination that still holds part of the wave. When there is none, the watch time starts."""
     routes: defaultdict[tuple[Source, str], list[str]] = defaultdict(list)
     for source_id, destination, consumer in wave.routes:
-        routes[sources[source_id], destination] += [consumer] if consumer else []
+        if source_id in sources:  # a drained source may have been deleted since
+            routes[sources[source_id], destination] += [consumer] if consumer else []
     sent = Attempt.objects.filter(action=wave.action_id, wave=wave.number, outcome=Outcome.SENT)
     seconds = [max(source.watch_seconds, source.bounce_seconds) for source in sources.values()]
     for (source, destination), consumers in routes.items():

@@ -23,7 +23,7 @@ def plan(total: int, ramp: bool) -> list[int]:
 
 def start(action: Action, number: int) -> Wave:
     if number == 1 and action.ramp:
-        action.stepwise = 1 < queue.longest_key_run(action) <= queue.MOST_WATCHED_PER_KEY
+        action.stepwise = queue.has_keys_to_watch(action)
         action.save(update_fields=["stepwise"])
     queue.line_up(action)
     size = _size(action.total, action.ramp, number - action.first_wave)

@@ -9,7 +9,7 @@ from dlq.actions import runner
 from dlq.actions.lease import Lease
 from dlq.actions.request import ActionRequest
 from dlq.actions.start import start
-from dlq.requeue.senders import Senders
+from dlq.requeue.turn import Turn
 from triage.access.roles import Actor, Role
 
 ADMIN = Actor("admin", Role.ADMIN)
@@ -32,8 +32,8 @@ def work(action, steps=1_000):
     """Step until the action waits or rests, or the steps are used up."""
     lease = Lease(action.pk)
     if lease.acquire():
-        with closing(Senders()) as senders:
-            while steps and runner.step(lease, senders) == 0:
+        with closing(Turn()) as turn:
+            while steps and runner.step(lease, turn) == 0:
                 steps -= 1
         lease.release()
     action.refresh_from_db()

@@ -118,6 +118,8 @@ def test_a_bad_filter_is_refused(api, query):
         {"action": "requeue"},
         {"action": "requeue", "filter": {}},
         {"action": "requeue", "filter": {"source": " "}},
+        {"action": "requeue", "filter": {"source": "hooks", "group": None}},
+        {"action": "requeue", "filter": {"source": "\ud800"}},
         {"action": "requeue", "filter": {"sorce": "hooks"}},
         {"action": "requeue", "ids": [1], "filter": {"source": "hooks"}},
         {"action": "requeue", "ids": [1], "rate": 0},

@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 
 from dlq import counts, retention, showing, sources
-from dlq.actions import progress
+from dlq.actions import control, progress, runner
 from dlq.brokers.base import Delivery
 from dlq.collecting.collector import store_deliveries
 from dlq.conventions import read
@@ -120,7 +120,7 @@ def test_a_message_that_breaks_its_reader_is_stored_raw_beside_its_neighbours(so
 def test_a_slow_bounce_lengthens_the_watch(source, http_service):
     engine.push({"id": "a", "body": "x"})
     run("requeue", filter=ALL).attempts.update(started_at=timezone.now() - timedelta(seconds=60))
-    engine.push({"id": "a", "body": "x"})
+    engine.push({"id": "a", "body": "x", "headers": attempt_header(http_service.requests[0])})
     source.refresh_from_db()
     assert 60 < source.bounce_seconds < watch.LONGEST_LEARNT_SECONDS
 
@@ -133,3 +133,80 @@ def test_a_watch_that_the_collector_never_catches_up_with_halts_and_says_so(redi
     action = run("requeue", filter=ALL)
     assert (action.state, progress.counts(action)["sent"]) == ("halted", 5)
     assert "could not finish" in action.reason
+
+
+def attempt_header(request):
+    return {"triage-attempt": request.headers["triage-attempt"]}
+
+
+@pytest.mark.parametrize("other", [{"id": "b"}, {"origin": "mail"}, {"key": "k2"}])
+def test_another_message_with_a_copied_header_is_an_entry_of_its_own(source, http_service, other):
+    charge = {"id": "a", "origin": "orders", "key": "k1", "body": "charge"}
+    engine.push(charge)
+    run("requeue", filter=ALL)
+    engine.push(
+        {**charge, **other, "body": "send receipt", "headers": attempt_header(http_service.requests[0])}
+    )
+    run("requeue", filter=ALL)
+    assert [request.body for request in http_service.requests] == [b"charge", b"send receipt"]
+
+
+def test_a_message_that_was_serialised_again_rejoins_and_both_bodies_are_kept(source, http_service):
+    engine.push({"id": "a", "body": '{"n": 1}'})
+    run("requeue", filter=ALL)
+    engine.push({"id": "a", "body": '{"n":1}', "headers": attempt_header(http_service.requests[0])})
+    entry = Entry.objects.get(state="open")
+    assert [showing.raw_body(engine.ADMIN, entry, n) for n in (0, 1)] == [b'{"n": 1}', b'{"n":1}']
+
+
+def test_one_id_bounces_to_the_entry_of_its_own_consumer(source):
+    engine.push(*({"id": "a", "body": "x", "origin": origin} for origin in ("billing", "mail")))
+    run("requeue", filter=ALL)
+    engine.push({"id": "a", "body": "x", "origin": "billing"})
+    assert dict(Entry.objects.values_list("origin", "state")) == {"billing": "open", "mail": "requeued"}
+
+
+def test_a_changed_failure_after_a_requeue_is_stored_once_however_often_it_is_pushed(source):
+    engine.push({"id": "a", "body": "x"})
+    run("requeue", filter=ALL)
+    assert [engine.push({"id": "a", "body": "y"}).stored for _ in range(3)] == [1, 0, 0]
+
+
+def test_a_push_to_a_broker_source_is_told_apart_by_its_origin(redis_stream_rig):
+    engine.connect(redis_stream_rig.url, queue=redis_stream_rig.queue)
+    assert engine.push(*({"id": "a", "body": "x", "origin": origin} for origin in "aab")).stored == 2
+
+
+def test_neither_a_busy_key_nor_a_resume_lets_a_short_run_skip_its_watch(http_service):
+    engine.connect(http_service.url, watch_seconds=600)
+    engine.push(*({"body": verb, "key": "order"} for verb in ("create", "update")))
+    engine.push(*[{"body": "noise", "key": "busy"}] * 11)
+    action = run("requeue", filter=ALL)
+    for _ in range(2):
+        control.pause(engine.ADMIN, action.pk)
+        control.resume(engine.ADMIN, action.pk)
+        engine.work(action)
+    assert (action.state, {request.body for request in http_service.requests}) == (
+        "watching",
+        {b"create", b"noise"},
+    )
+
+
+def test_a_failure_of_the_worker_halts_the_action_with_a_reason(source):
+    engine.push({"body": "x"})
+    action = engine.request("requeue", filter=ALL)
+    Revision.objects.all().delete()
+    with pytest.raises(LookupError):
+        runner.advance(action.pk)
+    action.refresh_from_db()
+    assert (action.state, "LookupError" in action.reason) == ("halted", True)
+
+
+def test_a_long_error_is_not_cut_in_the_middle_of_a_card_number(source):
+    engine.push({"body": "x", "error": {"message": "word " * 397 + "4111111111111111 was declined"}})
+    assert "4111" not in showing.errors_of(Entry.objects.all()).popitem()[1].message
+
+
+def test_an_unset_time_counts_as_now(source):
+    engine.push({"body": "x", "failed_at": "0001-01-01T00:00:00+02:00"})
+    assert Entry.objects.get().failed_at > timezone.now() - timedelta(minutes=1)

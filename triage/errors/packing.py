@@ -1,5 +1,6 @@
 """Compression against a fingerprint's sample, so that what its failures share is stored once."""
 
+import threading
 from functools import lru_cache
 
 import zstandard
@@ -37,5 +38,10 @@ def pack(data: bytes, fingerprint_id: int) -> bytes:
     return _packer(fingerprint_id).pack(data)
 
 
+@lru_cache(maxsize=16)
+def _unpacker(fingerprint_id: int, thread: int) -> zstandard.ZstdDecompressor:
+    return zstandard.ZstdDecompressor(dict_data=_packer(fingerprint_id).dictionary)
+
+
 def unpack(packed: bytes, fingerprint_id: int) -> bytes:
-    return zstandard.ZstdDecompressor(dict_data=_packer(fingerprint_id).dictionary).decompress(packed)
+    return _unpacker(fingerprint_id, threading.get_ident()).decompress(packed)

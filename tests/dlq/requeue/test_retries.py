@@ -72,6 +72,23 @@ def test_an_entry_that_fails_while_its_neighbours_succeed_becomes_poison(http_se
     assert list(Entry.objects.filter(state="open").values_list("group__error_class", flat=True)) == ["poison"]
 
 
+def test_a_retry_never_passes_an_earlier_entry_of_its_key(http_service):
+    engine.connect(http_service.url, idempotent=True)
+    engine.push({"body": "create", "key": "a", "error": {"type": "KeyError"}})
+    failing(1, key="a")
+    rounds(3)
+    assert http_service.requests == []
+
+
+def test_no_retry_starts_while_the_one_before_is_unfinished(http_service):
+    engine.connect(http_service.url, idempotent=True, retry_rate=1000)
+    for _ in range(4):
+        engine.push({"body": "x", "error": TRANSIENT})
+        retries.keep_retrying()
+        Entry.objects.exclude(retry_at=None).update(retry_at=timezone.now())
+    assert Action.objects.count() == 1
+
+
 def test_the_bucket_limits_a_burst(http_service):
     engine.connect(http_service.url, idempotent=True, retry_rate=0.01)
     failing(10)

@@ -1,0 +1,69 @@
+"""Tracing a dead letter to the attempt of ours that caused it, by any mark that it still carries."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from dlq.collecting.letters import AttemptKey, Letter
+from dlq.models import Action, Source
+from triage import sql
+
+_ATTEMPT_ID = re.compile(r"([0-9a-f]{16})-(\d{1,18})", re.ASCII)
+# Equal contents say little, so they tie a letter to an attempt only for this long.
+_LOOKALIKE_WINDOW = timedelta(hours=1)
+
+
+def attempt_keys(public_ids: Sequence[str]) -> dict[str, AttemptKey]:
+    """The attempts that these ids would name, leaving out ids that are not this installation's."""
+    parsed = [match for public_id in public_ids if (match := _ATTEMPT_ID.fullmatch(public_id))]
+    actions = dict(Action.objects.filter(token__in={match[1] for match in parsed}).values_list("token", "id"))
+    return {match[0]: (int(match[2]), actions[match[1]]) for match in parsed if match[1] in actions}
+
+
+def trace(source: Source, letters: Sequence[Letter]) -> None:
+    """Set `cause` on the letters that are ours."""
+    if marked := attempt_keys([letter.reading.attempt for letter in letters if letter.reading.attempt]):
+        for letter in letters:
+            letter.cause = marked.get(letter.reading.attempt)
+    placed = [letter for letter in letters if letter.reading.position and not letter.cause]
+    pushed = [letter for letter in letters if letter.pushed and not letter.reading.attempt]
+    if (placed or pushed) and Action.objects.filter(source_ids__contains=[source.pk]).exists():
+        _by_position(source, placed)
+        _by_identity(pushed)
+
+
+def _by_position(source: Source, letters: list[Letter]) -> None:
+    query = """
+        SELECT destination, position, entry_id, action_id FROM dlq_attempt
+        WHERE position = ANY(%b) AND source_id + 0 = %s ORDER BY started_at
+    """
+    positions = [sql.storable(letter.reading.position, 200) for letter in letters]
+    found = sql.binary_rows(query, [positions, source.pk]) if letters else []
+    keys = {(destination, position): (entry, action) for destination, position, entry, action in found}
+    for letter in letters:
+        letter.cause = keys.get((letter.reading.origin, letter.reading.position))
+
+
+def _by_identity(letters: list[Letter]) -> None:
+    """A service may push the same failure again without our header."""
+    query = """
+        SELECT n.identity, a.entry_id, a.action_id, a.started_at, (SELECT origin FROM dlq_entry WHERE id = a.entry_id)
+        FROM unnest(%s::bytea[]) n (identity),
+        LATERAL (SELECT entry_id FROM dlq_revision r WHERE r.identity = n.identity LIMIT 100) r,
+        LATERAL (SELECT * FROM dlq_attempt a WHERE a.entry_id = r.entry_id ORDER BY started_at DESC LIMIT 1) a
+        WHERE a.outcome IN ('sending', 'sent', 'confirmed', 'unknown') ORDER BY a.started_at
+    """
+    identities = sql.bytes_array({letter.identity for letter in letters})
+    attempts: defaultdict[bytes, dict[str, Any]] = defaultdict(dict)
+    for identity, *attempt, origin in sql.binary_rows(query, [identities]) if letters else []:
+        attempts[identity][origin] = attempt
+    recently = timezone.now() - _LOOKALIKE_WINDOW
+    for letter in letters:
+        if attempt := attempts.get(letter.identity, {}).get(letter.reading.origin):
+            entry_id, action_id, started_at = attempt
+            if letter.identified or started_at > recently:
+                letter.cause, letter.new_since = (entry_id, action_id), started_at
