@@ -14,6 +14,9 @@ _STORED = """
     SELECT coalesce(sum(count), 0) FROM dlq_entrycount
     WHERE group_id = 0 AND source_id = (SELECT id FROM dlq_source WHERE name = %s)
 """
+_CONNECTED = (
+    "SELECT FROM dlq_collectorstatus JOIN dlq_source ON id = source_id WHERE name = %s AND backlog > 0"
+)
 
 
 def run(name: str, count: int, runs: int) -> None:
@@ -57,7 +60,7 @@ def _product(stack: Stack, client, failures: list[data.Failure]) -> dict[str, fl
     desk = Desk(stack, client.rig.source(unique("bench")))
     with connect(stack) as database:
         # The clock starts when the collector has connected, which its first report or entry shows.
-        connected = "SELECT FROM dlq_collectorstatus JOIN dlq_source ON id = source_id WHERE name = %s AND backlog > 0"while not (database.execute(connected, [desk.name]).rowcount or _stored(database, desk)):
+        while not (database.execute(_CONNECTED, [desk.name]).rowcount or _stored(database, desk)):
             time.sleep(0.01)
         started, before = time.perf_counter(), _stored(database, desk)
         while _stored(database, desk) < len(failures):
