@@ -1,19 +1,40 @@
 """The HTTP API. Each app brings a router, named in the `API_ROUTERS` setting."""
 
+from typing import Any
+
+import msgspec
 from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
 from django.http import Http404, HttpRequest, HttpResponse
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
+from ninja.parser import Parser
 
+from triage import sql
 from triage.access.bearer import ADMIN, login_or_token
 from triage.access.roles import Role
 from triage.problems import Problem, respond
+
+
+class _UnicodeParser(Parser):
+    """JSON can spell half of a character, which neither PostgreSQL nor a broker takes."""
+
+    def parse_body(self, request: HttpRequest) -> dict[str, Any]:
+        body = super().parse_body(request)
+        for name, value in body.items() if isinstance(body, dict) else ():
+            try:
+                msgspec.json.encode((name, value))
+            except UnicodeEncodeError:
+                field = sql.storable(name, 200)
+                raise Problem(f"{field}: this holds a broken character.", field=field) from None
+        return body
+
 
 api = NinjaAPI(
     title="DLQ Triage",
     version="1",
     urls_namespace="api",
+    parser=_UnicodeParser(),
     auth=ADMIN,  # a call that forgets to name its role is closed, not open
     docs_decorator=login_or_token(Role.VIEWER),
 )
@@ -36,7 +57,7 @@ def _anonymous(request: HttpRequest, error: AuthenticationError) -> HttpResponse
 
 @api.exception_handler(HttpError)
 def _malformed(request: HttpRequest, error: HttpError) -> HttpResponse:
-    if isinstance(error.__cause__, RequestDataTooBig):
+    if isinstance(error.__cause__, RequestDataTooBig | Problem):
         return respond(request, error.__cause__)
     return respond(request, Problem(error.message, code="malformed", status=error.status_code))
 

@@ -2,6 +2,7 @@
 
 import base64
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
@@ -32,9 +33,15 @@ def encode_cursor(key: Any) -> str:
 
 def decode_cursor(cursor: str, shape: Any) -> Any:
     try:
-        return msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=shape)
-    except (ValueError, msgspec.DecodeError):
+        key = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=shape)
+        return tuple(map(_in_utc, key)) if isinstance(key, tuple) else key
+    except (ValueError, OverflowError, msgspec.DecodeError):
         raise Problem("cursor: use the `next` value of the page before.", field="cursor") from None
+
+
+def _in_utc(part: Any) -> Any:
+    """PostgreSQL takes fewer offsets than Python does."""
+    return part.astimezone(UTC) if isinstance(part, datetime) else part
 
 
 def newest_first(rows: QuerySet[M], limit: int, cursor: str | None) -> Page[M]:

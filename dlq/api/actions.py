@@ -16,6 +16,7 @@ from dlq.requeue import outcomes
 from triage import batches
 from triage.access.bearer import INGEST, OPERATOR, VIEWER
 from triage.access.roles import actor_of
+from triage.errors import policy
 from triage.paging import PageQuery, newest_first
 
 router = Router(tags=["actions"])
@@ -74,7 +75,7 @@ def _summaries(actions: Sequence[Action]) -> list[dict[str, Any]]:
     counts = progress.counts_of(actions)
     return [
         {name: getattr(action, name, None) for name in ActionSummary.model_fields}
-        | {"action": action.kind, "counts": counts[action.pk]}
+        | {"action": action.kind, "counts": counts[action.pk], "reason": policy.masker().text(action.reason)}
         for action in actions
     ]
 

@@ -13,6 +13,7 @@ from dlq.showing import ErrorLine, HeaderLine, Note
 from triage import batches
 from triage.access.bearer import INGEST, OPERATOR, VIEWER
 from triage.access.roles import actor_of
+from triage.errors import policy
 from triage.errors.intake import bodies
 from triage.paging import PageQuery
 
@@ -90,10 +91,15 @@ class StoredOut(Schema):
     duplicates: int
 
 
+def _masked(text: str) -> str:
+    """An origin is written by whoever published, and destinations and reasons repeat it."""
+    return policy.masker().text(text)
+
+
 def _summary(entry: Entry, error: ErrorLine) -> dict[str, Any]:
     own = ("id", "state", "failed_at", "attempt_count", "held", "possible_duplicate")
     related = {"source": entry.source.name, "group": entry.group_id, "class": entry.group.error_class}
-    rest = {"origin": entry.origin or None, "parent": entry.parent_id, "error": error}
+    rest = {"origin": _masked(entry.origin) or None, "parent": entry.parent_id, "error": error}
     return {name: getattr(entry, name) for name in own} | related | rest
 
 
@@ -135,11 +141,12 @@ def as_document(found: showing.Details) -> dict[str, Any]:
         "key": found.key,
         "headers": found.headers,
         "properties": found.properties,
-        "causes": [ErrorLine(cause.type, cause.message) for cause in found.chain],
-        "reason": found.reason,
+        "causes": [ErrorLine(_masked(cause.type), cause.message) for cause in found.chain],
+        "reason": _masked(found.reason),
         "attempts": [
             {name: getattr(attempt, name, None) for name in AttemptOut.model_fields}
             | {"id": attempt.public_id, "action": attempt.action_id}
+            | {"destination": _masked(attempt.destination), "reason": _masked(attempt.reason)}
             for attempt in found.attempts
         ],
         "notes": found.notes,

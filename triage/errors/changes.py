@@ -46,7 +46,9 @@ def record(
     )
     if kind == Change.Kind.DEPLOY:
         _replace_first_sight(change)
-    audit.record(actor, "record change", f"service {change.service.name}", kind=kind, version=version)
+    audit.record(
+        actor, "record change", f"service {change.service.name}", kind=kind, version=change.shown_version
+    )
     return change
 
 

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from triage.access import audit
 from triage.access.roles import Actor, Role
+from triage.errors import policy
 from triage.errors.models import Change, Group, GroupNote
 
 WATCHER = Actor("triage", Role.OPERATOR)
@@ -20,7 +21,7 @@ def consider(group_id: int, at: datetime, release: str) -> None:
     if group.state != Group.State.RESOLVED or not _has_the_fix(group.resolved_in, release, at):
         return
     Group.objects.filter(pk=group_id).update(state=Group.State.OPEN, regressed_at=timezone.now())
-    words = f"It failed again in {release}." if release else "It failed again."
+    words = f"It failed again in {policy.masker().text(release)}." if release else "It failed again."
     GroupNote.objects.create(group=group, kind=GroupNote.Kind.REGRESSED, actor=WATCHER.name, text=words)
     audit.record(WATCHER, "reopen group", f"group {group_id}", words)
 

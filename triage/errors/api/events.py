@@ -165,7 +165,7 @@ class ChangeOut(Schema):
     id: int
     service: str = Field(validation_alias="service.name")
     kind: str
-    version: str
+    version: str = Field(validation_alias="shown_version")
     note: str
     at: datetime
     inferred: bool = Field(description="Known only from the first sight of a release.")

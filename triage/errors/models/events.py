@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from triage.diagnosis.masking import DEFAULT_MASKER
 from triage.errors import reports
 from triage.errors.models.groups import Fingerprint
 from triage.errors.reports import Report
@@ -135,4 +136,9 @@ class Change(models.Model):
 
     def __str__(self) -> str:
         what = {"deploy": "deploy", "config": "config change", "flag": "flag change"}[self.kind]
-        return " ".join(filter(None, (what, self.version, "of", self.service.name)))
+        return " ".join(filter(None, (what, self.shown_version, "of", self.service.name)))
+
+    @property
+    def shown_version(self) -> str:
+        """It is stored as it was sent, to be matched with the releases of events."""
+        return DEFAULT_MASKER.text(self.version)

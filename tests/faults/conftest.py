@@ -1,0 +1,1 @@
+from tests.faults.furnished import only_our_service, rows  # noqa: F401
