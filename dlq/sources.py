@@ -4,24 +4,22 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from django.db import transaction
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
 from dlq import brokers, conventions, counts, payloads, retention, signals
 from dlq.brokers.base import Broker, BrokerError, Option
 from dlq.models import CollectorStatus, RetryStatus, Source
-from triage import sql
+from triage import shapes, sql
 from triage.access import audit
 from triage.access.roles import Actor, Role
 from triage.encryption import encrypt
 from triage.problems import Problem
 
-Line = Annotated[str, Field(max_length=1_000, pattern=r"^[^\x00-\x1f]*$")]
+Line = Annotated[str, Field(max_length=1_000, pattern=shapes.ONE_LINE)]
 
 
-class SourceSettings(BaseModel):
+class SourceSettings(shapes.Settings):
     """All that can be set on a source. `url` and `options` are stored encrypted and never given back."""
-
-    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True, allow_inf_nan=False)
 
     name: str = Field(max_length=100, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")
     url: Line
@@ -41,11 +39,7 @@ _COLUMNS = SourceSettings.model_fields.keys() - {"url", "options"}
 
 
 def parse(values: dict[str, Any]) -> SourceSettings:
-    try:
-        return SourceSettings.model_validate(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise Problem(f"{first['loc'][0]}: {first['msg']}", field=first["loc"][0]) from None
+    return shapes.parse(SourceSettings, values)
 
 
 def settings_of(source: Source, changes: dict[str, Any] | None = None) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from typing import Any
 
 from django.utils import timezone
 
+from triage.amounts import figure
+
 Values = Sequence[float | None]  # None is a gap: nothing was measured
 
 COLOURS = 9  # .s0 to .s8 in figures.css
@@ -44,13 +46,6 @@ def time_range(key: str | None, default: str = "24h") -> TimeRange:
     step = timedelta(minutes=minutes)
     end = datetime.fromtimestamp((timezone.now().timestamp() // (minutes * 60) + 1) * minutes * 60, UTC)
     return TimeRange(key, end - step * count, end, step)
-
-
-def figure(value: float) -> str:
-    """A number in full, with no more decimals than say something."""
-    if value == int(value):
-        return f"{int(value):,}"
-    return f"{value:,.2f}".rstrip("0").rstrip(".") if abs(value) >= 1 else f"{value:.3g}"
 
 
 def _short(value: float) -> str:

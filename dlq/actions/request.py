@@ -4,15 +4,20 @@ import uuid
 from typing import Annotated, Any
 
 import msgspec
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from dlq.models import Kind
 from dlq.payloads import edit as edits
+from triage import shapes
 from triage.access.roles import Actor, Role
 from triage.problems import Problem
 
 MOST_IDS = 100_000
-_NEED_A_NOTE = (Kind.SKIP, Kind.ANNOTATE, Kind.ERASE)
+NEED_A_NOTE = (Kind.SKIP, Kind.ANNOTATE, Kind.ERASE)
+
+
+def role_for(kind: Kind) -> Role:
+    return Role.ADMIN if kind == Kind.ERASE else Role.OPERATOR
 
 
 class EditRequest(BaseModel):
@@ -39,27 +44,23 @@ class ActionRequest(BaseModel):
     ids: list[Annotated[int, Field(ge=0, lt=2**63)]] | None = Field(None, min_length=1, max_length=MOST_IDS)
     filter: dict[str, Any] | None = None
     selection: uuid.UUID | None = None
-    note: str | None = Field(None, max_length=10_000, pattern=r"^[^\x00]*$")
+    note: str | None = Field(None, max_length=10_000, pattern=shapes.NO_NUL)
     ramp: bool = True
     rate: float | None = Field(None, gt=0, le=1_000_000)
-    to: str | None = Field(None, max_length=1_000, pattern=r"^[^\x00-\x1f]*$")
+    to: str | None = Field(None, max_length=1_000, pattern=shapes.ONE_LINE)
     edit: EditRequest | None = None
     include_duplicates: bool = Field(False, description="Also send entries marked as possible duplicates.")
     dry_run: bool = False
 
     @classmethod
     def parse(cls, **values: Any) -> "ActionRequest":
-        try:
-            return cls(**values)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise Problem(f"{first['loc'][0]}: {first['msg']}", field=first["loc"][0]) from None
+        return shapes.parse(cls, values)
 
     def check(self, actor: Actor) -> None:
-        actor.require(Role.ADMIN if self.action == Kind.ERASE else Role.OPERATOR)
+        actor.require(role_for(self.action))
         if [self.ids, self.filter, self.selection].count(None) != 2:
             raise Problem("Give exactly one of `ids`, `filter` and `selection`.", field="ids")
-        if self.action in _NEED_A_NOTE and not self.dry_run and not (self.note or "").strip():
+        if self.action in NEED_A_NOTE and not self.dry_run and not (self.note or "").strip():
             raise Problem(
                 f"note: say why, for whoever reads this later. {self.action.label} needs it.", field="note"
             )

@@ -11,12 +11,12 @@ from dlq.models import Action, EntryCount, RetryStatus, Source, State
 from dlq.models.sources import COLLECTOR_SILENCE
 from triage.alerts.conditions import Condition, Finding, Overlap, Watchers
 from triage.alerts.models import Rule, Severity
+from triage.amounts import counted, duration
 from triage.errors import policy
-from triage.templatetags.ui import duration
 
 
 def _entries(count: int) -> str:
-    return f"{count:,} {'entry' if count == 1 else 'entries'}"
+    return counted(count, "entry", "entries")
 
 
 def _names(ids: Sequence[int]) -> dict[int, str]:

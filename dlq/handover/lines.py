@@ -9,9 +9,9 @@ from dlq.actions import progress
 from dlq.handover.report import Line, Words, counted, listed, say
 from dlq.models import Action
 from triage.alerts.models import Alert, Step
+from triage.amounts import duration
 from triage.errors import policy
 from triage.errors.models import Group
-from triage.templatetags.ui import duration
 
 MOST_LINES = 50
 

@@ -10,8 +10,8 @@ from dlq.handover.lines import MOST_LINES, masked
 from dlq.handover.report import Line, counted, say
 from dlq.models import Action, KillSwitch, Source, State
 from triage.alerts.models import Alert, Channel, Silence
+from triage.amounts import percent
 from triage.budgets import dashboard, readings
-from triage.budgets.templatetags.budgets import percent
 
 
 def work() -> list[Line]:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from django.conf import settings
 from django.utils.text import Truncator
 
+from triage import amounts
+
 MOST_CHARACTERS = 1_000
 
 
@@ -26,7 +28,7 @@ def say(template: str, *values: str | int | datetime | Words) -> Words:
 
 
 def counted(count: int, one: str, many: str = "") -> Words:
-    return say("{} " + (one if count == 1 else many or f"{one}s"), count)
+    return say(amounts.counted(count, one, many))
 
 
 def listed(parts: Sequence[Words]) -> Words:

@@ -14,8 +14,11 @@ from dlq.actions.preview import Preview, preview
 from dlq.actions.request import ActionRequest
 from dlq.actions.start import start
 from dlq.api.actions import as_document
+from dlq.management.terminal import add_filter_options, describe, printable
 from dlq.models import Action, Kind
 from triage.commands import UserCommand
+
+__all__ = ["ActionCommand", "printable"]
 
 _FILTERS = ("source", "state", "group", "class", "q")
 _TROUBLE = ("bounced", "refused", "unknown")
@@ -26,8 +29,7 @@ class ActionCommand(UserCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("ids", nargs="*", type=int, metavar="ID", help="entries, instead of a filter")
-        for name in _FILTERS:
-            parser.add_argument(f"--{name}", help=f"filter by {'search text' if name == 'q' else name}")
+        add_filter_options(parser, _FILTERS)
         parser.add_argument("--selection", help="what an earlier --dry-run showed")
         parser.add_argument("--note", help="the reason, for the audit trail")
         parser.add_argument("--dry-run", action="store_true", help="show the preview and change nothing")
@@ -67,15 +69,6 @@ class ActionCommand(UserCommand):
             raise SystemExit(1)
 
 
-def describe(action: dict[str, Any]) -> str:
-    counts = ", ".join(
-        f"{count:,} {name.replace('_', ' ')}" for name, count in action["counts"].items() if count
-    )
-    return printable(
-        f"Action {action['id']} is {action['state']}: {counts or 'no entries'}. {action['reason']}".strip()
-    )
-
-
 def _follow(action_id: int) -> dict[str, Any]:
     """Ctrl-C stops the watching, not the action."""
     columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
@@ -103,8 +96,3 @@ def _in_words(shown: Preview) -> str:
     lines += [f"  {sign} {line}" for sign, line in shown.diff if sign != " "]
     lines += [f"  warning: {warning.message}" for warning in shown.warnings]
     return printable("\n".join(lines))
-
-
-def printable(text: str) -> str:
-    """A message's text must not steer the terminal."""
-    return "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)

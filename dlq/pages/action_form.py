@@ -6,9 +6,9 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
+from dlq.actions.request import NEED_A_NOTE
 from dlq.models import Kind
 
-NEEDS_REASON = (Kind.SKIP, Kind.ANNOTATE, Kind.ERASE)
 # A change to one of these changes what is sent, where or how fast, so it needs a new preview.
 _SENDING = ("ramp", "rate", "to", "include_duplicates", "body", "set_path", "set_value", "remove")
 _AS_TYPED = ("note", "ramp", "rate", "to", "include_duplicates")
@@ -44,7 +44,7 @@ class ActionForm(forms.Form):
         for name in unused if kind in (Kind.REQUEUE, Kind.RESEND) else _SENDING:
             del self.fields[name]
         self.fields["note"].label = "Reason" if kind in (Kind.SKIP, Kind.ERASE) else "Note"
-        if kind in NEEDS_REASON:
+        if kind in NEED_A_NOTE:
             self.fields["note"].widget.attrs |= {"autofocus": True, "required": True}
         else:
             self.fields["note"].label = "Note (optional)"

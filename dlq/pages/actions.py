@@ -14,6 +14,7 @@ from dlq.actions.request import ActionRequest
 from dlq.actions.start import start
 from dlq.models import Action, Kind, State
 from dlq.requeue import waves
+from triage import refusals
 from triage.access.roles import Role, actor_of, requires
 from triage.paging import Page, newest_first
 from triage.problems import Problem
@@ -113,10 +114,8 @@ def steer(request: HttpRequest, action_id: int) -> HttpResponse:
     verb = request.POST.get("verb", "")
     if verb not in _CONTROLS:
         raise Problem("verb: choose pause, resume or cancel.", field="verb")
-    try:
+    with refusals.on_next_page(request):
         _CONTROLS[verb](actor_of(request), action_id)
-    except Problem as problem:
-        messages.error(request, problem.detail)
     return redirect(f"/actions/{action_id}/")
 
 

@@ -15,8 +15,8 @@ from dlq.actions.request import ActionRequest
 from dlq.actions.start import start
 from dlq.models import Action, Entry, Kind
 from dlq.pages.action_form import ActionForm
-from dlq.pages.refusals import refuse
 from dlq.payloads import edit as edits
+from triage import refusals
 from triage.access.forms import posted
 from triage.access.roles import Actor, Role, actor_of, requires
 from triage.errors import policy
@@ -36,15 +36,13 @@ def new_action(request: HttpRequest) -> HttpResponse:
     form = ActionForm(posted(request), plain.action, _body(plain) if "edit" in request.GET else None)
     confirming = "confirm" in request.POST
     shown = None
-    try:
+    with refusals.on_form(form):
         if form.is_valid():
             if confirming and form.cleaned_data["previewed"] == form.digest:
                 return _started(request, _start(actor, form))
             shown = _preview(
                 actor, ActionRequest.parse(action=plain.action, **target, **form.choices()), form
             )
-    except Problem as problem:
-        refuse(form, problem)
     context = {
         "form": form,
         "kind": plain.action,
@@ -68,7 +66,7 @@ def _target(query: QueryDict) -> dict[str, Any]:
 
 
 def _body(wanted: ActionRequest) -> str:
-    if len(wanted.ids or ()) != 1 or not wanted.ids:
+    if not wanted.ids or len(wanted.ids) > 1:
         raise Problem("edit: a whole body can replace only one entry's.", field="edit")
     entry = get_object_or_404(Entry, pk=wanted.ids[0])
     text = edits.editable_text(entry.revisions.get(number=entry.revision).message, policy.masker())

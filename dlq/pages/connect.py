@@ -11,8 +11,8 @@ from django.views.decorators.cache import never_cache
 
 from dlq import brokers, sources
 from dlq.brokers.base import BrokerError
-from dlq.pages.refusals import refuse
 from dlq.pages.source_form import SourceForm
+from triage import refusals
 from triage.access.forms import posted
 from triage.access.roles import Role, actor_of, requires
 from triage.problems import Problem
@@ -50,7 +50,7 @@ def connect(request: HttpRequest, name: str = "") -> HttpResponse:
                 return _save_ticked(request, form, ticked) if step == "ticked" else _save(request, form)
     except Problem as problem:
         context["unreachable"] = problem.code == "cannot_connect" and step == "save"
-        refuse(form, problem)
+        refusals.show(form, problem)
     return render(request, "dlq/connect.html", context)
 
 

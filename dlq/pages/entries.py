@@ -11,6 +11,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from dlq import counts, listing
+from dlq.actions.request import role_for
 from dlq.filters import Filter
 from dlq.models import Kind, SavedView, Source, State
 from dlq.pages.tables import EntryTable
@@ -60,7 +61,7 @@ def _results(request: HttpRequest, state: str) -> dict[str, Any]:
     page = listing.page(wanted, PAGE_SIZE, request.GET.get("cursor"), oldest_first=oldest_first)
     actor = actor_of(request)
     kinds = [*_BULK.get(state, [Kind.REQUEUE, Kind.SKIP]), Kind.ANNOTATE]
-    allowed = [kind for kind in kinds if actor.has(Role.ADMIN if kind == Kind.ERASE else Role.OPERATOR)]
+    allowed = [kind for kind in kinds if actor.has(role_for(kind))]
     return {
         "wanted": wanted,
         "query": urlencode(wanted.as_dict()),

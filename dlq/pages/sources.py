@@ -11,13 +11,13 @@ from django.views.decorators.http import require_POST
 from dlq import counts, sources, switches
 from dlq.pages import summaries
 from dlq.pages.switch import reason_in
+from triage import refusals, shapes
 from triage.access.roles import Role, actor_of, requires
 from triage.charts import time_range
 from triage.paging import Page, decode_cursor, encode_cursor
-from triage.problems import Problem
 
 PAGE_SIZE = 50
-_Name = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$")]
+_Name = Annotated[str, msgspec.Meta(pattern=shapes.NO_NUL)]
 
 
 @requires(Role.VIEWER)
@@ -57,10 +57,8 @@ def pause(request: HttpRequest, name: str) -> HttpResponse:
 @require_POST
 def delete(request: HttpRequest, name: str) -> HttpResponse:
     source = sources.named(name)
-    try:
+    with refusals.on_next_page(request):
         sources.delete(actor_of(request), source, reason_in(request))
-    except Problem as problem:
-        messages.error(request, problem.detail)
-        return redirect(f"/sources/{name}/")
-    messages.success(request, f"The source {name} was deleted.")
-    return redirect("/sources/")
+        messages.success(request, f"The source {name} was deleted.")
+        return redirect("/sources/")
+    return redirect(f"/sources/{name}/")

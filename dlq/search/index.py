@@ -59,13 +59,6 @@ def due(lens: Lens, patient: bool = True) -> list[int]:
     return list(dict.fromkeys(block for (block,) in sql.rows(_DUE, limits)))
 
 
-def catch_up() -> None:
-    """Index all that is waiting, now."""
-    lens = Lens.current()
-    for block in due(lens, patient=False):
-        build(block, lens)
-
-
 @transaction.atomic
 def build(block: int, lens: Lens) -> None:
     sql.lock(f"search block {block}")

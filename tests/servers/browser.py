@@ -12,8 +12,10 @@ DESKTOP = {"viewport": {"width": 1366, "height": 768}}
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 
 
-def chromium():
-    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+def chromium(playwright):
+    """The one on PATH, or else Playwright's own, which `make test` installs."""
+    names = ("chromium", "chromium-browser", "google-chrome", playwright.chromium.executable_path)
+    return next(filter(None, map(shutil.which, names)), None)
 
 
 def log_in(page, stack, username):
@@ -27,11 +29,11 @@ def log_in(page, stack, username):
 # Not for the session: while Playwright runs, Django sees its event loop and refuses database calls.
 @pytest.fixture(scope="module")
 def browser():
-    if not chromium():
-        unavailable("Chromium is not on PATH")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=chromium())
+        if not (program := chromium(playwright)):
+            unavailable("Chromium is not on PATH, and Playwright has not installed its own")
+        launched = playwright.chromium.launch(executable_path=program)
         yield launched
         launched.close()
 

@@ -8,10 +8,11 @@ from django.db import transaction
 from django.utils import timezone
 from pydantic import Field
 
+from triage import shapes
 from triage.access import audit
 from triage.access.roles import Actor, Role
-from triage.alerts import checks, delivery, history, notices
-from triage.alerts.checks import Name, Settings
+from triage.alerts import delivery, history, notices
+from triage.alerts.checks import Name
 from triage.alerts.models import Channel, Notification
 from triage.alerts.transports import TRANSPORTS, kind_of
 from triage.alerts.transports.base import Failure, Reason
@@ -20,11 +21,11 @@ from triage.errors.checks import invalid
 from triage.problems import Problem
 
 
-class ChannelSettings(Settings):
+class ChannelSettings(shapes.Settings):
     """`url` and `secret` are stored encrypted and never given back."""
 
     name: Name = Field(min_length=1, max_length=100)
-    url: str = Field(max_length=4_000, pattern=r"^[^\x00-\x1f]+$")
+    url: str = Field(min_length=1, max_length=4_000, pattern=shapes.ONE_LINE)
     kind: Name = Field("", description=f"One of {', '.join(TRANSPORTS)}. Left out, the URL's scheme decides.")
     secret: str = Field(
         "", max_length=4_000, pattern=r"^[ -~]*$", description="A signing secret, key or token."
@@ -37,7 +38,7 @@ class Saved(NamedTuple):
 
 
 def parse(values: dict[str, Any]) -> ChannelSettings:
-    return checks.parse(ChannelSettings, values)
+    return shapes.parse(ChannelSettings, values)
 
 
 def settings_of(channel: Channel, changes: dict[str, Any] | None = None) -> dict[str, Any]:

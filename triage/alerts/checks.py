@@ -1,30 +1,16 @@
 """Validation that the use cases share."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
+from triage import shapes
 from triage.alerts import sources
 from triage.errors.checks import invalid
 from triage.errors.models import Service
 
-Name = Annotated[str, Field(max_length=300, pattern=r"^[^\x00-\x1f]*$")]
-Note = Annotated[str, Field(max_length=2_000, pattern=r"^[^\x00]*$")]
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True, allow_inf_nan=False)
-
-
-S = TypeVar("S", bound=Settings)
-
-
-def parse(shape: type[S], values: dict[str, Any]) -> S:
-    try:
-        return shape.model_validate(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise invalid(str(first["loc"][0]) if first["loc"] else "body", first["msg"]) from None
+Name = Annotated[str, Field(max_length=300, pattern=shapes.ONE_LINE)]
+Note = Annotated[str, Field(max_length=2_000, pattern=shapes.NO_NUL)]
 
 
 def subject(source: str, service: str) -> None:

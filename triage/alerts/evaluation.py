@@ -9,7 +9,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from triage import sql
-from triage.alerts import history, paging
+from triage.alerts import history, notifying
 from triage.alerts.conditions import CONDITIONS, Finding
 from triage.alerts.ledger import Ledger
 from triage.alerts.lifecycle import Round
@@ -26,7 +26,7 @@ def run(later: timedelta = timedelta()) -> None:
         history.lock()
         ledger = Ledger(timezone.now() + later)
         Round(ledger).apply(_ripe(findings, ledger), failed)
-        paging.page(ledger)
+        notifying.notify(ledger)
         ledger.save()
     if not failed:
         Heartbeat.beat("alerts")

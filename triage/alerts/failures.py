@@ -10,6 +10,7 @@ from django.db.models.functions import Greatest
 from triage.alerts import sources
 from triage.alerts.conditions import Condition, Finding, Overlap, Watchers
 from triage.alerts.models import Rule, Severity
+from triage.amounts import counted
 from triage.diagnosis.types import ErrorClass
 from triage.errors.models import Event, Group, Rollup, Service
 
@@ -102,7 +103,7 @@ def _failed_compensations(rules: Sequence[Rule], now: datetime) -> Iterator[Find
     watchers = Watchers(rules)
     for service, causes in found.items():
         count = sum(causes.values())
-        summary = f"{count:,} failed {'compensation' if count == 1 else 'compensations'} in {service}"
+        summary = f"{counted(count, 'failed compensation')} in {service}"
         for rule in watchers.of(service=service):
             if count >= rule.threshold:
                 yield Finding(rule, summary, service=service, causes=causes)

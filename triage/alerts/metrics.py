@@ -10,8 +10,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from triage import sql
+from triage.alerts import outbox
 from triage.alerts.conditions import CONDITIONS
-from triage.alerts.models import Alert, Channel, Notification, Total
+from triage.alerts.models import Alert, Channel, Total
 from triage.diagnosis.types import ErrorClass
 from triage.errors.models import Group
 from triage.models import Heartbeat
@@ -78,8 +79,7 @@ def _own() -> Iterator[Metric]:
 
 def _channels() -> Iterator[Metric]:
     channels = list(Channel.objects.defer("credentials"))
-    pending = Notification.objects.filter(state=Notification.State.PENDING)
-    waiting = dict(pending.values_list("channel").annotate(Count("pk")))
+    waiting = outbox.backlog()
     yield gauge("channels", "Channels that exist.", [], [(len(channels),)])
     rows: list[Any] = [(each.name, waiting.get(each.pk, 0)) for each in channels]
     yield gauge("notifications_pending", "Notifications in the outbox.", ["channel"], rows)

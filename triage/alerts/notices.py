@@ -10,9 +10,9 @@ from runbooks.models import Runbook
 from triage.alerts import sources
 from triage.alerts.models import Alert
 from triage.alerts.transports.base import Notice, Reason, TopCause
+from triage.amounts import duration
 from triage.errors import changes, policy
 from triage.errors.models import Group
-from triage.templatetags.ui import duration
 
 TOP_CAUSES = 3
 

@@ -1,9 +1,10 @@
-"""Putting notices in the outbox. Call these inside the transaction that changes the alert."""
+"""The outbox. Put notices in it inside the transaction that changes the alert."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
+from django.db.models import Count
 
 from triage.alerts.models import Channel, Notification
 from triage.alerts.transports import TRANSPORTS
@@ -29,6 +30,12 @@ def send(notices: Sequence[Notice], audiences: Mapping[int, Collection[int]]) ->
         if TRANSPORTS[kinds[channel]].takes(each)
         and not (each.reason in _REMINDERS and (each.alert_id, channel) in waiting)
     )
+
+
+def backlog() -> dict[int, int]:
+    """How many notifications wait, by channel id."""
+    pending = Notification.objects.filter(state=Notification.State.PENDING)
+    return dict(pending.values_list("channel").annotate(Count("pk")))
 
 
 def follow_up(notices: Sequence[Notice]) -> None:

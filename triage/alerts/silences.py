@@ -7,17 +7,18 @@ from django.db import transaction
 from django.utils import timezone
 from pydantic import Field
 
+from triage import shapes
 from triage.access import audit
 from triage.access.roles import Actor, Role
 from triage.alerts import checks
-from triage.alerts.checks import Name, Note, Settings
+from triage.alerts.checks import Name, Note
 from triage.alerts.conditions import CONDITIONS
 from triage.alerts.models import Rule, Silence
 from triage.errors import policy
 from triage.errors.checks import invalid
 
 
-class SilenceSettings(Settings):
+class SilenceSettings(shapes.Settings):
     """It applies to alerts that match all that it names, so one that names nothing silences every alert."""
 
     rule: Name = ""
@@ -29,7 +30,7 @@ class SilenceSettings(Settings):
 
 
 def parse(values: dict[str, Any]) -> SilenceSettings:
-    return checks.parse(SilenceSettings, values)
+    return shapes.parse(SilenceSettings, values)
 
 
 @transaction.atomic

@@ -7,11 +7,11 @@ from django.db.models import Sum
 
 from triage.alerts.conditions import Condition, Finding, Watchers
 from triage.alerts.models import Rule, Severity
+from triage.amounts import duration
 from triage.budgets import readings
 from triage.budgets.arithmetic import Budget, Tier
 from triage.budgets.models import Slo
 from triage.errors.models import Rollup
-from triage.templatetags.ui import duration
 
 CAUSES_SINCE = timedelta(hours=1)
 # Each cause that joins an alert pages again, which a busy service's stray errors must not do.

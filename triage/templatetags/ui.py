@@ -1,7 +1,7 @@
 """The design system's tags and filters. The components are listed at the top of base.css."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 from django import template
@@ -11,6 +11,7 @@ from django.utils.html import format_html
 
 from triage import charts
 from triage.access.roles import Role
+from triage.amounts import duration, figure, percent
 from triage.diagnosis.types import Cause
 from triage.templatetags import _code
 
@@ -25,20 +26,9 @@ _TONES = {
     "info": "queued pending running watching sending sent waiting info new transient",
 }
 TONES = {word: tone for tone, words in _TONES.items() for word in words.split()}
-# From how many seconds each unit is used, and its size.
-UNITS = ((172_800, 86_400, "d"), (3600, 3600, "h"), (60, 60, "min"), (0, 1, "s"))
 
-
-@register.filter
-def duration(value: timedelta | float | None) -> str:
-    """A timedelta, or seconds, in its largest whole unit."""
-    if not isinstance(value, timedelta | int | float):
-        return "–"
-    seconds = abs(value.total_seconds() if isinstance(value, timedelta) else value)
-    if 0 < seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
-    size, name = next((size, name) for least, size, name in UNITS if seconds >= least)
-    return f"{int(seconds // size)} {name}"
+register.filter(duration)
+register.filter(percent)
 
 
 @register.filter
@@ -57,7 +47,7 @@ def ago(at: datetime | None) -> str:
 
 @register.filter
 def number(value: Any) -> str:
-    return "–" if value in (None, "") else charts.figure(float(value))
+    return "–" if value in (None, "") else figure(float(value))
 
 
 @register.filter

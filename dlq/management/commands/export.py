@@ -6,6 +6,7 @@ from django.core.management.base import CommandError
 
 from dlq.files.exporting import CONTENT_TYPES, export
 from dlq.filters import NAMES, Filter
+from dlq.management.terminal import add_filter_options
 from triage.commands import UserCommand
 
 
@@ -13,8 +14,7 @@ class Command(UserCommand):
     help = "Write entries, unmasked, to standard output. The export is audited."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        for name in NAMES:
-            parser.add_argument(f"--{name}", help=f"filter by {'search text' if name == 'q' else name}")
+        add_filter_options(parser, NAMES)
         parser.add_argument("--format", choices=list(CONTENT_TYPES), default="jsonl")
 
     def handle(self, *args: Any, **options: Any) -> None:

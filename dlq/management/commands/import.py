@@ -12,7 +12,7 @@ from rich.progress import Progress
 
 from dlq import sources
 from dlq.files.importing import import_file
-from dlq.management.acting import printable
+from dlq.management.terminal import printable
 from triage.commands import UserCommand
 
 

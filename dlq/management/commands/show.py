@@ -6,7 +6,7 @@ from django.core.management.base import CommandError
 
 from dlq import showing
 from dlq.api import actions, entries
-from dlq.management.acting import describe, printable
+from dlq.management.terminal import describe, printable
 from dlq.models import Action, Entry
 from triage.commands import UserCommand
 

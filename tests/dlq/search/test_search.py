@@ -52,6 +52,13 @@ SEARCHES = {
 }  # fmt: skip
 
 
+def catch_up():
+    """Index all that is waiting, now."""
+    lens = Lens.current()
+    for block in index.due(lens, patient=False):
+        index.build(block, lens)
+
+
 def found(q, enough=None):
     entries = narrow(Entry.objects.order_by("-failed_at", "-id"), q, enough)
     return list(entries.values_list("pk", flat=True)[:enough])
@@ -67,7 +74,7 @@ def test_a_search_finds_exactly_what_can_be_seen_whether_or_not_indexing_has_cau
     )
     names[collect(b"", error=Error(stack=stack))[0]] = "failed"
     if way == "indexed":
-        index.catch_up()
+        catch_up()
         assert not Stale.objects.exists()
     if way == "sifted":
         monkeypatch.setattr(query, "READ_WHOLE", 0)
@@ -84,7 +91,7 @@ def test_a_viewer_finds_a_skipped_entry_by_its_id_and_nothing_by_a_masked_value(
 
 def test_a_new_mask_holds_at_once_and_so_does_lifting_it(collect):
     ids = collect(b'{"nickname":"bobby"}')
-    index.catch_up()
+    catch_up()
     MaskRule.objects.create(field="nickname")
     assert found("bobby") == found("nickname=bobby") == []
     jobs.build_index()
@@ -95,16 +102,16 @@ def test_a_new_mask_holds_at_once_and_so_does_lifting_it(collect):
 
 def test_an_edited_entry_is_found_by_its_new_body_only(collect):
     ids = collect(b'{"currency":null}')
-    index.catch_up()
+    catch_up()
     save_revisions({ids[0]: b'{"currency":"EUR"}'})
     for _ in range(2):
         assert (found("currency=null"), found("currency=EUR")) == ([], ids)
-        index.catch_up()
+        catch_up()
 
 
 def test_what_is_erased_or_deleted_leaves_the_index(collect):
     erased, deleted = collect(b"alpha", b"beta")
-    index.catch_up()
+    catch_up()
     Revision.objects.filter(entry=erased).update(body=None)
     assert (found("alpha"), found("beta")) == ([], [deleted])
     index.forget([erased, deleted])
@@ -117,7 +124,7 @@ def test_an_entry_that_cannot_be_read_stops_neither_search_nor_indexing(collect)
     damaged, sound = collect(b"word", b"word")
     Revision.objects.filter(entry=damaged).update(packed=b"damaged")
     assert found("word") == [sound]
-    index.catch_up()
+    catch_up()
     assert found("word") == [sound]
 
 
@@ -126,7 +133,7 @@ def test_entries_wait_for_a_schema_registry_that_is_down(collect, source, http_s
     options = {"schema_registry_url": f"{http_service.url}/{uuid4()}"}
     Source.objects.update(credentials=encrypt({"url": source.url, "options": options}))
     avro, _ = collect(b"\0\0\0\0\1\2", b"text")
-    index.catch_up()
+    catch_up()
     assert index.coverage(Lens.current())[1] == idsets.of([avro])
     assert index.due(Lens.current()) == []
 
@@ -134,7 +141,7 @@ def test_entries_wait_for_a_schema_registry_that_is_down(collect, source, http_s
 def test_an_entry_that_commits_after_its_block_was_built_is_found(collect):
     sql.rows("SELECT setval('dlq_entry_id_seq', 5000)")
     collect(b"early")
-    index.catch_up()
+    catch_up()
     sql.rows("SELECT setval('dlq_entry_id_seq', 4990)")
     collect(b"late")
     assert found("late") == [4991]

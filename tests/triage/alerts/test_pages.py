@@ -32,6 +32,15 @@ def test_the_banner_is_one_line_with_a_runbook_and_owns_up_to_having_no_channel(
     assert viewer.get("/alerts/?q=orders").text.count('<tr id="alert-') == 1
 
 
+def test_the_banner_names_the_largest_of_equally_urgent_alerts(unheard, viewer):
+    unheard.push(30)
+    unheard.pages()
+    unheard.push(7, source=unheard.connect("small"))
+    unheard.pages()
+    banner = viewer.get("/alerts/banner/").text
+    assert "orders holds 30 entries" in banner and "1 more firing" in banner
+
+
 def test_the_banner_is_empty_when_all_is_well_and_not_when_checks_have_stopped(on_call, viewer):
     on_call.pages()
     assert viewer.get("/alerts/banner/").text.strip() == ""

@@ -1,6 +1,7 @@
 import pytest
 
-from triage.diagnosis.classes import ADVICE, check_pattern, matches
+from triage.diagnosis.advice import ADVICE
+from triage.diagnosis.classes import check_pattern, matches
 from triage.diagnosis.diagnose import diagnose
 from triage.diagnosis.types import Cause, Error, ErrorClass, UserRule
 
@@ -47,6 +48,14 @@ from triage.diagnosis.types import Cause, Error, ErrorClass, UserRule
             "an enum value is not known",
         ),
         ("SyntaxError", "Unexpected end of JSON input", "poison", "the body is not valid JSON"),
+        (
+            "org.apache.kafka.connect.errors.DataException",
+            'JsonConverter with schemas.enable requires "schema" and "payload" fields and may not contain '
+            "additional fields. If you are trying to deserialize plain JSON data, set schemas.enable=false "
+            "in your converter configuration.",
+            "poison",
+            "the body has no schema envelope",
+        ),
         ("Exception", "Order 503 looks odd", "unknown", "no rule matches"),
         ("Net::SMTPFatalError", "550 5.1.1 no such mailbox", "validation", "SMTP reply 550"),
         ("Exception", "expected 12 but got 503", "unknown", "no rule matches"),

@@ -44,7 +44,7 @@ def _by_urgency() -> QuerySet[Alert]:
     rank = Case(*(When(severity=name, then=rank) for name, rank in RANK.items()))
     quiet = Case(When(silence__isnull=False, then=2), When(state=Alert.State.ACKNOWLEDGED, then=1), default=0)
     follows = Case(When(follows=None, then=0), default=1)
-    return Alert.objects.unresolved().for_showing().order_by(quiet, follows, rank.desc(), "-pk")
+    return Alert.objects.unresolved().for_showing().order_by(quiet, follows, rank.desc(), "-count", "-pk")
 
 
 def _reach() -> dict[str, Any]:
@@ -140,16 +140,13 @@ def follow_button(request: HttpRequest, alert_id: int, button: str) -> HttpRespo
     query = urlencode(about | {"state": "unresolved"})
     # Without a cause, an action would take a whole source, so a person picks from the entries first.
     entries = alert.link if alert.link.startswith("/entries/") else f"/entries/?{query}"
+    subjects = "/services/" if alert.service else "/sources/"
     targets = {
         "requeue": f"/actions/new/?action=requeue&{query}" if alert.group_id else entries,
         "skip": f"/actions/new/?action=skip&{query}" if alert.group_id else entries,
         "entries": entries,
         "group": f"/groups/{alert.group_id}/" if alert.group_id else "/groups/",
-        "source": f"/sources/{alert.source}/"
-        if alert.source
-        else "/services/"
-        if alert.service
-        else "/sources/",
+        "source": f"/sources/{alert.source}/" if alert.source else subjects,
     }
     if button not in targets:
         raise Http404

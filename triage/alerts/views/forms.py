@@ -1,7 +1,5 @@
 """Forms only lay out the fields. The use cases do the checking, as they do for the API."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from django import forms
@@ -10,20 +8,8 @@ from runbooks.models import Runbook
 from triage.alerts.conditions import CONDITIONS
 from triage.alerts.models import Channel, Severity
 from triage.alerts.transports import TRANSPORTS
-from triage.problems import Problem
 
 DURATIONS = [(30, "30 minutes"), (120, "2 hours"), (480, "8 hours"), (1_440, "1 day"), (10_080, "1 week")]
-
-
-@contextmanager
-def refusals(form: forms.Form) -> Iterator[None]:
-    """Show a use case's refusal beside the field that it names."""
-    try:
-        yield
-    except Problem as problem:
-        name = problem.extra.get("field")
-        words = problem.detail.removeprefix(f"{name}: ")
-        form.add_error(name if name in form.fields else None, words[:1].upper() + words[1:])
 
 
 def _conditions() -> list[tuple[str, str]]:

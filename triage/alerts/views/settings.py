@@ -1,22 +1,22 @@
 """Rules, channels and silences."""
 
 from django.contrib import messages
-from django.db.models import Count, Q
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
+from triage import refusals
 from triage.access.forms import posted
 from triage.access.roles import Role, actor_of, requires
-from triage.alerts import channels, rules, silences
+from triage.alerts import channels, outbox, rules, silences
 from triage.alerts.conditions import CONDITIONS
 from triage.alerts.models import Channel, Notification, Rule, Silence
 from triage.alerts.transports import TRANSPORTS
-from triage.alerts.views.forms import ChannelForm, RuleForm, SilenceForm, refusals
+from triage.alerts.views.forms import ChannelForm, RuleForm, SilenceForm
 from triage.paging import newest_first
-from triage.problems import Problem
 
 PAGE = 50
 
@@ -36,7 +36,7 @@ def edit_rule(request: HttpRequest, rule_id: int | None = None) -> HttpResponse:
     form = RuleForm(posted(request), initial=rules.settings_of(rule) if rule else request.GET.dict())
     form.fields["condition"].disabled = rule is not None
     if form.is_valid():
-        with refusals(form):
+        with refusals.on_form(form):
             saved = rules.save(actor_of(request), rules.parse(form.cleaned_data), rule)
             messages.success(request, f"The rule {saved.name} is saved.")
             return redirect("/rules/")
@@ -54,8 +54,7 @@ def delete_rule(request: HttpRequest, rule_id: int) -> HttpResponse:
 
 @requires(Role.VIEWER)
 def channel_list(request: HttpRequest) -> HttpResponse:
-    pending = Notification.objects.filter(state=Notification.State.PENDING)
-    waiting = dict(pending.values_list("channel").annotate(Count("pk")))
+    waiting = outbox.backlog()
     context = {
         "rows": [
             (each, waiting.get(each.pk, 0)) for each in Channel.objects.defer("credentials").order_by("name")
@@ -72,7 +71,7 @@ def edit_channel(request: HttpRequest, channel_id: int | None = None) -> HttpRes
     form = ChannelForm(posted(request), channel)
     if form.is_valid():
         given = {name: value for name, value in form.cleaned_data.items() if value}
-        with refusals(form):
+        with refusals.on_form(form):
             wanted = channels.parse(channels.settings_of(channel, given) if channel else given)
             saved = channels.save(actor_of(request), wanted, channel)
             if saved.new_secret:
@@ -97,10 +96,8 @@ def send_test(request: HttpRequest, channel_id: int) -> HttpResponse:
 @requires(Role.ADMIN)
 @require_POST
 def delete_channel(request: HttpRequest, channel_id: int) -> HttpResponse:
-    try:
+    with refusals.on_next_page(request):
         channels.delete(actor_of(request), get_object_or_404(Channel, pk=channel_id))
-    except Problem as problem:
-        messages.error(request, problem.detail)
     return redirect("/channels/")
 
 
@@ -108,7 +105,7 @@ def delete_channel(request: HttpRequest, channel_id: int) -> HttpResponse:
 def silence_list(request: HttpRequest) -> HttpResponse:
     form = SilenceForm(posted(request), initial=request.GET.dict())
     if form.is_valid():
-        with refusals(form):
+        with refusals.on_form(form):
             silences.start(actor_of(request), silences.parse(form.cleaned_data))
             return redirect("/silences/")
     now = timezone.now()

@@ -11,7 +11,7 @@ from triage.alerts.transports.base import Reason
 LONGEST_WATCH = timedelta(minutes=5)
 
 
-def page(ledger: Ledger) -> None:
+def notify(ledger: Ledger) -> None:
     firing = []
     for alert in ledger.unresolved.values():
         _mute(ledger, alert)

@@ -1,0 +1,24 @@
+"""What the commands about entries share: the options of a filter, and text that is safe to print."""
+
+from argparse import ArgumentParser
+from collections.abc import Iterable
+from typing import Any
+
+
+def add_filter_options(parser: ArgumentParser, names: Iterable[str]) -> None:
+    for name in names:
+        parser.add_argument(f"--{name}", help=f"filter by {'search text' if name == 'q' else name}")
+
+
+def describe(action: dict[str, Any]) -> str:
+    counts = ", ".join(
+        f"{count:,} {name.replace('_', ' ')}" for name, count in action["counts"].items() if count
+    )
+    return printable(
+        f"Action {action['id']} is {action['state']}: {counts or 'no entries'}. {action['reason']}".strip()
+    )
+
+
+def printable(text: str) -> str:
+    """A message's text must not steer the terminal."""
+    return "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)

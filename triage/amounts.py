@@ -1,0 +1,35 @@
+"""Numbers and lengths of time in words, the same on pages, in alerts and in reports."""
+
+from datetime import timedelta
+from decimal import ROUND_FLOOR, Decimal
+
+# From how many seconds each unit is used, and its size.
+UNITS = ((172_800, 86_400, "d"), (3600, 3600, "h"), (60, 60, "min"), (0, 1, "s"))
+
+
+def duration(value: timedelta | float | None) -> str:
+    """A timedelta, or seconds, in its largest whole unit."""
+    if not isinstance(value, timedelta | int | float):
+        return "–"
+    seconds = abs(value.total_seconds() if isinstance(value, timedelta) else value)
+    if 0 < seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    size, name = next((size, name) for least, size, name in UNITS if seconds >= least)
+    return f"{int(seconds // size)} {name}"
+
+
+def figure(value: float) -> str:
+    """A number in full, with no more decimals than say something."""
+    if value == int(value):
+        return f"{int(value):,}"
+    return f"{value:,.2f}".rstrip("0").rstrip(".") if abs(value) >= 1 else f"{value:.3g}"
+
+
+def percent(value: float, places: int = 3) -> str:
+    """Rounded down, so that 100% means no failure at all and a missed target never looks met."""
+    floored = Decimal(str(value)).quantize(Decimal(10) ** -places, ROUND_FLOOR)
+    return f"{floored.normalize():,f}%"
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"

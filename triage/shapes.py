@@ -1,0 +1,30 @@
+"""Checking what people send against a pydantic model, alike for the page, the API and the command line."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from triage.problems import Problem
+
+M = TypeVar("M", bound=BaseModel)
+
+# Patterns for text that is stored. PostgreSQL refuses NUL.
+NO_NUL = r"^[^\x00]*$"
+ONE_LINE = r"^[^\x00-\x1f]*$"
+
+
+class Settings(BaseModel):
+    """An unknown key is refused, so that a misspelt setting cannot pass for its default."""
+
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True, allow_inf_nan=False)
+
+
+def parse(shape: type[M], values: Mapping[str, Any]) -> M:
+    """Raises a problem that names the first bad field."""
+    try:
+        return shape.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = str(first["loc"][0]) if first["loc"] else "body"
+        raise Problem(f"{field}: {first['msg']}", field=field) from None
