@@ -41,15 +41,19 @@ class ActionRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     action: Kind
-    ids: list[Annotated[int, Field(ge=0, lt=2**63)]] | None = Field(None, min_length=1, max_length=MOST_IDS)
+    ids: list[Annotated[int, Field(ge=0, lt=2**63)]] | None = Field(
+        default=None, min_length=1, max_length=MOST_IDS
+    )
     filter: dict[str, Any] | None = None
     selection: uuid.UUID | None = None
-    note: str | None = Field(None, max_length=10_000, pattern=shapes.NO_NUL)
+    note: str | None = Field(default=None, max_length=10_000, pattern=shapes.NO_NUL)
     ramp: bool = True
-    rate: float | None = Field(None, gt=0, le=1_000_000)
-    to: str | None = Field(None, max_length=1_000, pattern=shapes.ONE_LINE)
+    rate: float | None = Field(default=None, gt=0, le=1_000_000)
+    to: str | None = Field(default=None, max_length=1_000, pattern=shapes.ONE_LINE)
     edit: EditRequest | None = None
-    include_duplicates: bool = Field(False, description="Also send entries marked as possible duplicates.")
+    include_duplicates: bool = Field(
+        default=False, description="Also send entries marked as possible duplicates."
+    )
     dry_run: bool = False
 
     @classmethod

@@ -11,6 +11,7 @@ import redis
 import requests
 
 from tests.servers.desk import Desk
+from tests.servers.kafka import KafkaRig
 from tests.servers.rabbitmq import RabbitRig
 from tests.servers.rigs import unique
 from tests.servers.stack import wait_for
@@ -89,6 +90,9 @@ class Incident:
         self.published.update(bodies)
         if isinstance(self.rig, RabbitRig):
             self._publish_durably(bodies)
+        elif isinstance(self.rig, KafkaRig):
+            # Not by way of the origin, where requeued records wait for the ledger.
+            self.rig.publish(self.rig.queue, bodies, headers=[("original-topic", self.rig.origin)])
         else:
             self.rig.dead_letter(bodies)
         self.strike(fault, 0.06)
