@@ -88,7 +88,8 @@ class Round:
     def _aim(self, alert: Alert, finding: Finding, group_ids: Collection[int]) -> None:
         """Take in causes, and make the largest of them the one that its page and runbook are about."""
         self.ledger.join(alert, group_ids)
-        self.ledger.change(alert, group_id=max(group_ids, key=finding.causes.__getitem__, default=None))
+        largest = max(group_ids, key=lambda id_: (finding.causes[id_], id_), default=None)
+        self.ledger.change(alert, group_id=largest)
         self.aimed[alert.pk] = alert, finding
 
     def _regroup(self, findings: list[Finding]) -> None:
