@@ -32,7 +32,9 @@ def _play(stop: threading.Event, pager_url: str) -> None:
     client = shop.connect()
     business = shop.Shop(client, releases.night() or _set_the_stage())
     business.place_orders()
-    while not (stop.is_set() or shop.night_is_over()):
+    while not shop.night_is_over():
+        if stop.is_set():
+            return
         business.consume()
     pager.connect(pager_url)  # only now, so that the page tells of the whole night
     next_count = time.monotonic() + 60

@@ -65,7 +65,7 @@ class Shop:
         release, both = releases.running(), self._redis.pipeline()
         for _, fields in batch:
             if reason := self._try(fields, release):
-                both.xadd(SOURCE, {**fields, "original-stream": ORIGIN, **reason})
+                both.xadd(SOURCE, fields | reason)
         both.xack(ORIGIN, CONSUMER, *(position for position, _ in batch))
         both.execute()
 
@@ -73,19 +73,21 @@ class Shop:
         answer = self._redis.xreadgroup(CONSUMER, "billing-1", {ORIGIN: after}, count=1_000, block=500)
         return list(answer[0][1]) if answer else []
 
-    def _try(self, fields: Fields, release: str) -> dict[str, str] | None:
+    def _try(self, fields: Fields, release: str) -> Fields | None:
         """Why the order failed, if it did."""
         now, (down_from, down_until) = _clock(fields), self._night.outage
         self._gateway.up = not down_from <= now <= down_until
         try:
             billing.bill(fields.get(b"body", b""), release, self._gateway)
         except Exception as error:  # noqa: BLE001 (the dead letter is its report)
-            return {
+            reason = {
+                "original-stream": ORIGIN,
                 "error-type": type(error).__name__,
                 "error-message": str(error),
                 "error-stack": self._stack(error),
                 "failed-at": now.isoformat(),
             }
+            return {name.encode(): value.encode() for name, value in reason.items()}
         return None
 
     def _stack(self, error: Exception) -> str:

@@ -4,7 +4,7 @@ import re
 
 import pytest
 import redis
-from axe_playwright_python.sync_playwright import Axe
+from axe_playwright_python.base import AXE_SCRIPT
 from django.core.management import CommandError, call_command
 from django.urls import Resolver404, resolve
 from playwright.sync_api import expect
@@ -21,7 +21,11 @@ OTHER_PAGES = """
     /silences/ /runbooks/ /runbooks/depth/edit/ /runbooks/depth/history/ /users/ /users/1/ /tokens/ /account/
     /audit/ /status/ /nowhere/
 """.split()  # noqa: SIM905
-AXE = Axe()
+# The navigation is the same everywhere and long tables repeat themselves, yet they would take most of the time.
+RUN_AXE = """async () => {
+    const exclude = ["tbody tr:nth-child(n+11)", ...(location.pathname === "/" ? [] : ["#nav"])];
+    return (await axe.run({exclude}, {resultTypes: ["violations"], preload: false})).violations;
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +50,10 @@ def counts(stack):
 def faults(page):
     """Serious accessibility violations, and sideways scrolling."""
     page.wait_for_function("() => !document.querySelector('.htmx-request')")
+    page.evaluate(AXE_SCRIPT)
     found = [
         (page.url, each["id"], node["html"])
-        for each in AXE.run(page).response["violations"]
+        for each in page.evaluate(RUN_AXE)
         if each["impact"] in ("serious", "critical")
         for node in each["nodes"]
     ]
