@@ -11,6 +11,7 @@ from dlq.brokers.kafka.settings import OPTIONS, Settings
 from dlq.conventions.homemade import DEAD_LETTER_NAME
 
 _GROUPS_NAMED = 10
+_MOST_IDLE_GROUPS = 100  # each costs a connection
 
 
 class Kafka(Broker):
@@ -116,7 +117,9 @@ def _readers(cluster: Cluster, topic: str, partitions: int) -> dict[str, int] | 
         groups = cluster.groups()
         if groups is None:
             return None
-        offsets, members = cluster.committed(groups, topic, range(partitions)), cluster.members(groups, topic)
+        members = cluster.members(groups, topic)
+        idle = [group for group in groups if not members[group]][:_MOST_IDLE_GROUPS]
+        offsets = cluster.committed(idle, topic, range(partitions))
     except BrokerError:
         return None
-    return {group: members[group] for group in groups if members[group] or offsets[group]}
+    return {group: members[group] for group in groups if members[group] or offsets.get(group)}

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from typing import Any
 
 from confluent_kafka import (
+    Consumer,
     ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaException,
@@ -25,6 +27,7 @@ from dlq.brokers.kafka.settings import GROUP_PREFIX, TOPIC_NAME, Settings
 
 Place = tuple[str, int]  # a topic and one of its partitions
 Topics = Mapping[str, int]  # each topic's number of partitions
+_GROUPS_AT_ONCE = 16
 _EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
 
@@ -99,20 +102,23 @@ class Cluster:
     def committed(
         self, groups: Iterable[str], topic: str, partitions: Iterable[int]
     ) -> dict[str, dict[int, int]]:
-        """Each group's committed offsets, of those partitions that have one."""
-        wanted = [TopicPartition(topic, partition) for partition in partitions]
-        requests = [[ConsumerGroupTopicPartitions(group, wanted)] for group in groups]
+        """Each group's committed offsets, of those partitions that have one.
 
-        def ask() -> dict[str, Future[Any]]:
-            asked: dict[str, Future[Any]] = {}
-            for request in requests:
-                asked |= self.admin.list_consumer_group_offsets(request, request_timeout=CONNECT_SECONDS)
-            return asked
+        A consumer asks, without joining its group. The administrative client's call for this crashes the
+        process when a coordinator has just moved, as it does whenever a broker restarts.
+        """
+        wanted, names = list(partitions), list(groups)
 
-        return {
-            group: {at.partition: at.offset for at in found.topic_partitions if at.offset >= 0}
-            for group, found in self._answers(ask).items()
-        }
+        def ask(group: str) -> dict[int, int]:
+            own = {"group.id": group, "enable.auto.commit": False}
+            with closing(self.problems.client(Consumer, own)) as consumer, self.problems.explained():
+                found = consumer.committed(
+                    [TopicPartition(topic, at) for at in wanted], timeout=CONNECT_SECONDS
+                )
+            return {at.partition: at.offset for at in found if at.offset >= 0}
+
+        with ThreadPoolExecutor(_GROUPS_AT_ONCE) as threads:
+            return dict(zip(names, threads.map(ask, names), strict=True))
 
     def commit(self, offsets: list[TopicPartition]) -> None:
         """Not through the consumer: its commit has no time-out, and with Kafka down its `close` then hangs."""
