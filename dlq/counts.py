@@ -10,7 +10,7 @@ from django.db.models import Sum
 from dlq.filters import Filter
 from dlq.models import DEPTH_STATES, AttemptCount, EntryCount, State
 from triage import sql
-from triage.errors.models import Group
+from triage.errors.models import Group, Tally
 
 
 @dataclass
@@ -55,6 +55,10 @@ def top_groups(limit: int, source_id: int | None = None) -> list[tuple[Group, in
     rows = EntryCount.objects.filter(state__in=DEPTH_STATES, group_id__gt=0)
     if source_id is not None:
         rows = rows.filter(source_id=source_id)
+    else:
+        # Groups are indexed by their folded depth, so only the deepest and the just-changed need adding up.
+        deepest = Group.objects.order_by("-depth").values("id")[: 2 * limit]
+        rows = rows.filter(group_id__in=deepest.union(Tally.objects.values("group_id"), all=True))
     summed = rows.values_list("group_id").annotate(depth=Sum("count")).filter(depth__gt=0)
     depths = dict(summed.order_by("-depth", "group_id")[:limit])
     groups = Group.objects.in_bulk(depths)

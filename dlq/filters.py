@@ -8,13 +8,14 @@ from django.db.models import QuerySet
 
 from dlq.models import DEPTH_STATES, Attempt, Entry, EntryCount, Item, Source, State
 from dlq.search.query import narrow
+from triage import shapes
 from triage.diagnosis.types import ErrorClass
 from triage.errors import policy
 from triage.errors.models import Group
 from triage.paging import RowId
 from triage.problems import Problem
 
-Text = Annotated[str, msgspec.Meta(max_length=1_000, pattern=r"^[^\x00]*$")]
+Text = Annotated[str, msgspec.Meta(max_length=1_000, pattern=shapes.NO_NUL)]
 NAMES = ("source", "state", "group", "class", "q", "action")
 
 

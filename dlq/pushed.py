@@ -23,7 +23,7 @@ MOST_HEADERS = 1_000
 Name = Annotated[str, msgspec.Meta(max_length=1_000)]
 
 
-class PushedError(msgspec.Struct, gc=False):
+class PushedError(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     type: str | None = None
     message: str | None = None
     stack: str | None = None
@@ -54,7 +54,7 @@ class PushedEntry(msgspec.Struct, forbid_unknown_fields=True):
     headers: dict[str, Any] | list[tuple[str, Any]] | None = None
     origin: Name | None = None
     failed_at: datetime | None = None
-    error: PushedError | None = None
+    error: PushedError | str | None = None
 
 
 def push(items: Sequence[PushedEntry]) -> Stored:
@@ -95,20 +95,22 @@ def arrival(item: PushedEntry, source: Source) -> Arrival:
         reading.failed_at = item.failed_at
     reading.message_id = reading.message_id or identity or ""
     reading.traceable = reading.traceable or source.pushed
-    if item.error and (error := item.error.as_error()) != Error():
+    stated = PushedError(message=item.error) if isinstance(item.error, str) else item.error
+    if stated and (error := stated.as_error()) != Error():
         reading.error, reading.explained = error, True
     return Arrival(Delivery(message, identity), reading, pushed=True)
 
 
 def _body(item: PushedEntry) -> tuple[bytes, dict[str, Any]]:
-    if bool(item.body) == (item.body_base64 is not None):
+    written = bytes(item.body)
+    neither = not written and item.body_base64 is None
+    if neither or (item.body_base64 is not None and written not in (b"", b"null")):
         raise ValueError("give either `body` or `body_base64`.")
     if item.body_base64 is not None:
         try:
             return base64.b64decode("".join(item.body_base64.split()), validate=True), {}
         except ValueError:
             raise ValueError("`body_base64` is not base64.") from None
-    written = bytes(item.body)
     if not written.startswith(b'"'):
         return written, {"content_type": "application/json"}
     try:

@@ -1,11 +1,10 @@
 """What the management commands that act for a person share."""
 
-import getpass
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from triage.access.roles import Actor, Role
+from triage.access.roles import COMMAND_LINE
 from triage.problems import DATABASE_DOWN, Problem
 
 
@@ -13,11 +12,7 @@ class UserCommand(BaseCommand):
     """Turns refusals into one line and a failing exit status."""
 
     requires_system_checks = []
-
-    @property
-    def actor(self) -> Actor:
-        """Whoever can run a command holds the database and the secret key, and so is an admin."""
-        return Actor(f"cli:{getpass.getuser()}", Role.ADMIN)
+    actor = COMMAND_LINE
 
     def execute(self, *args: Any, **options: Any) -> Any:
         try:

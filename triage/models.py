@@ -8,10 +8,12 @@ class Heartbeat(models.Model):
     role = models.CharField(primary_key=True)
     at = models.DateTimeField()
 
-    @classmethod
-    def beat(cls, role: str) -> None:
-        beat = cls(role=role, at=timezone.now())
-        cls.objects.bulk_create([beat], update_conflicts=True, update_fields=["at"], unique_fields=["role"])
+    @staticmethod
+    def beat(role: str) -> None:
+        beat = Heartbeat(role=role, at=timezone.now())
+        Heartbeat.objects.bulk_create(
+            [beat], update_conflicts=True, update_fields=["at"], unique_fields=["role"]
+        )
 
 
 class Counter(models.Model):

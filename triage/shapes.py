@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from triage.problems import Problem
 
@@ -18,6 +18,14 @@ class Settings(BaseModel):
     """An unknown key is refused, so that a misspelt setting cannot pass for its default."""
 
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_left_out(cls, values: Any) -> Any:
+        """Typed clients send null for what they have no value for."""
+        if not isinstance(values, dict):
+            return values
+        return {name: value for name, value in values.items() if value is not None}
 
 
 def parse(shape: type[M], values: Mapping[str, Any]) -> M:

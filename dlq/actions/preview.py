@@ -9,7 +9,6 @@ from datetime import datetime, timedelta
 import msgspec
 from django.db.models import Count, Max, Min, Q
 from django.utils import timezone
-from django.utils.timesince import timesince
 
 from dlq import switches
 from dlq.actions.request import ActionRequest
@@ -19,10 +18,11 @@ from dlq.models import Kind, Revision, Selection, Source
 from dlq.payloads import edit as edits
 from dlq.requeue import waves
 from dlq.requeue.outgoing import destination_of
+from triage import amounts
 from triage.access.roles import Actor
-from triage.diagnosis.classes import ADVICE
+from triage.diagnosis.advice import ADVICE
 from triage.diagnosis.types import ErrorClass
-from triage.errors import policy
+from triage.errors import changes, policy
 from triage.errors.models import Group
 
 STILL_HAPPENING = timedelta(minutes=5)
@@ -111,22 +111,22 @@ def _summarise(shown: Preview, selection: Selection) -> tuple[Counter[tuple[Sour
 def _about_causes(groups: list[Group], idempotent: bool, request: ActionRequest) -> Iterator[Caution]:
     for group in groups[:_MOST_GROUPS]:
         last_seen = max(group.last_seen, getattr(group, "arriving", None) or group.last_seen)
-        if timezone.now() - last_seen < STILL_HAPPENING:
-            ago = (
-                "under a minute"
-                if timezone.now() - last_seen < timedelta(minutes=1)
-                else timesince(last_seen)
-            )
-            release = f", in release {group.last_release}" if group.last_release else ""
-            yield Caution(
-                "still_happening", f"“{group.title}” is still happening: last seen {ago} ago{release}."
-            )
+        if (quiet := timezone.now() - last_seen) < STILL_HAPPENING:
+            yield Caution("still_happening", _still_happening(group, last_seen, quiet))
     if not request.edit:
         for name in dict.fromkeys(group.error_class for group in groups):
             if warning := ADVICE[ErrorClass(name)].requeue_warning:
                 yield Caution("class", f"Class {name}: {warning}")
     if not idempotent and any(group.timed_out for group in groups):
         yield Caution("timed_out", "These failed by a time-out, so the work may already have been done.")
+
+
+def _still_happening(group: Group, last_seen: datetime, quiet: timedelta) -> str:
+    release = f", in release {group.last_release}" if group.last_release else ""
+    seen = f"last seen {amounts.duration(quiet)} ago{release}"
+    if changes_since := changes.markers(last_seen):
+        return f"“{group.title}” may still be happening: {seen}, and not since {changes_since[-1][1]}."
+    return f"“{group.title}” is still happening: {seen}."
 
 
 def _about_routes(routes: Counter[tuple[Source, str]]) -> Iterator[Caution]:

@@ -37,9 +37,7 @@ class EditRequest(BaseModel):
         return edits.Edit(body=self.body, set=values | self.set_json, remove=self.remove)
 
 
-class ActionRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
+class ActionRequest(shapes.Settings):
     action: Kind
     ids: list[Annotated[int, Field(ge=0, lt=2**63)]] | None = Field(
         default=None, min_length=1, max_length=MOST_IDS

@@ -49,7 +49,7 @@ def select(request: ActionRequest) -> Selection:
 
 
 def _previewed(request: ActionRequest) -> Selection:
-    selection = Selection.objects.defer("entry_ids").filter(pk=request.selection).first()
+    selection = Selection.objects.defer("entry_ids").filter(id__in=[request.selection]).first()
     if selection is None:
         raise Problem("selection: this preview has expired; make a new one.", field="selection")
     if selection.kind != request.action or (request.to and request.to != selection.to):

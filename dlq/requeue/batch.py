@@ -127,17 +127,14 @@ def _note_routes(batch: Batch) -> None:
     """Tell the wave what its watch must look at."""
     wave, source_id = batch.wave, batch.source.pk
     routes = {
-        (
-            source_id,
-            each.destination,
-            each.reading.consumer if each.destination == each.reading.origin else "",
-        )
+        (each.destination, each.reading.consumer if each.destination == each.reading.origin else "")
         for each in batch.messages.values()
     }
-    new_routes = [list(route) for route in routes if list(route) not in wave.routes]
+    noted = [[source_id, to, sql.storable(consumer, 300)] for to, consumer in routes]
+    new_routes = [route for route in noted if route not in wave.routes]
     new_blind = {entry.group_id for entry in batch.entries if not entry.traceable} - set(wave.blind_groups)
     if new_routes or new_blind:
-        wave.routes += [[id_, to, sql.storable(consumer, 300)] for id_, to, consumer in new_routes]
+        wave.routes += new_routes
         wave.blind_groups += new_blind
         wave.save(update_fields=["routes", "blind_groups"])
 

@@ -51,6 +51,7 @@ def test_one_id_with_other_contents_or_from_another_consumer_is_kept(api):
         ({"body": "x", "failed_at": "yesterday"}, "failed_at"),
         ({"body": "x", "headers": [["a"]]}, "headers"),
         ({"body": "x", "haeders": {}}, "haeders"),
+        ({"body": "x", "error": {"stacktrace": "at Foo"}}, "stacktrace"),
         ({"body": "x", "error": {"class": "fatal"}}, "class"),
     ],
 )
@@ -60,6 +61,14 @@ def test_a_bad_item_refuses_the_whole_request_and_says_where(api, bad, field):
     assert (response.status_code, response["Content-Type"]) == (422, "application/problem+json")
     assert problem["position"] == 1 and field in problem["detail"] and problem["correlation_id"]
     assert not Entry.objects.exists()
+
+
+def test_null_counts_as_left_out(api, http_service):
+    source = {"name": "other", "url": http_service.url, "watch_seconds": None, "idempotent": None}
+    assert api("POST", "sources", source).json()["watch_seconds"] == 30
+    assert push(api, {"body": None, "body_base64": "eA==", "error": "boom"}).status_code == 201
+    action = api("POST", "actions", {"action": "requeue", "filter": {"source": "hooks"}, "ramp": None}).json()
+    assert (action["ramp"], action["total"]) == (True, 1)
 
 
 def test_deep_nesting_is_refused(api):
