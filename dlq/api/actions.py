@@ -92,7 +92,9 @@ def as_document(action_id: int) -> dict[str, Any]:
 
 @router.post("actions", response={200: Preview, 202: ActionOut}, auth=OPERATOR)
 def start_action(
-    request: HttpRequest, wanted: ActionRequest, key: str | None = Header(None, alias="Idempotency-Key")
+    request: HttpRequest,
+    wanted: ActionRequest,
+    key: str | None = Header(None, alias="Idempotency-Key"),  # type: ignore[type-arg]
 ) -> Any:
     """With `dry_run`, answers with the preview and a `selection` that freezes it."""
     if wanted.dry_run:

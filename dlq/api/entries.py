@@ -162,7 +162,7 @@ def as_document(found: showing.Details) -> dict[str, Any]:
     }
 
 
-_BYTES = {"responses": {200: {"content": {"application/octet-stream": {}}}}}
+_BYTES: dict[str, Any] = {"responses": {200: {"content": {"application/octet-stream": {}}}}}
 
 
 @router.get("entries/{int:entry_id}/raw", auth=OPERATOR, openapi_extra=_BYTES)

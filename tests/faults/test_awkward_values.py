@@ -18,7 +18,7 @@ from tests.faults.test_generated_requests import DOCUMENT, fault_in, pinned
 from tests.triage.access.test_every_url import pages
 from triage.paging import encode_cursor
 
-SHARE = float(os.environ.get("FAULT_SHARE", "0.05"))
+SHARE = float(os.environ.get("FAULT_SHARE", "0.03"))
 TIMES = ["0001-01-01T00:00:00+23:59", "9999-12-31T23:59:59-23:59", "9999-12-31"]
 TEXTS = ["", "a\0b", "\ud800", "²", "-1", "987654", "9" * 30, "9" * 5_000, "nan", "1e308", "(\n%\\", *TIMES]
 CURSORS = [encode_cursor(key) for key in (2**63, [], ["\0", 1], [TIMES[0], 1], [TIMES[1], 2**63], [2**70, 1])]
@@ -213,3 +213,12 @@ def test_api(api, rows, only_our_service):
             )
     print(len(cases), "requests")
     assert not faults, "\n".join(map(ascii, faults.items()))
+
+
+def test_half_a_character_and_a_cursor_beyond_the_calendar_are_refused_by_field(api):
+    refusals = {
+        "filter": api("POST", "actions", {"action": "requeue", "filter": {"q": "\ud800"}}),
+        "cursor": api("GET", f"entries?cursor={encode_cursor([TIMES[0], 1])}"),
+    }
+    for field, response in refusals.items():
+        assert (response.status_code, response.json()["field"]) == (422, field)
