@@ -29,7 +29,6 @@ os.environ["TRIAGE_DATA_DIR"] = tempfile.mkdtemp(prefix="triage-test-")
 atexit.register(shutil.rmtree, os.environ["TRIAGE_DATA_DIR"], ignore_errors=True)
 os.environ["DJANGO_SETTINGS_MODULE"] = "triage.settings"
 django.setup()
-del os.environ["DJANGO_SETTINGS_MODULE"]  # xdist's workers would inherit it, and load this process's settings
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -44,3 +43,8 @@ pytest.register_assert_rewrite("tests.servers")
 pytest_plugins = [
     f"tests.servers.{module.name}" for module in pkgutil.iter_modules([Path(__file__).parent / "servers"])
 ]
+
+
+def pytest_configure():
+    """xdist's workers would inherit the variable, and load settings before choosing their own folders."""
+    os.environ.pop("DJANGO_SETTINGS_MODULE", None)
