@@ -6,6 +6,7 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from triage.diagnosis.chain import chain_of, root_index
+from triage.diagnosis.frames import crash_site
 from triage.diagnosis.headers import short_name
 from triage.diagnosis.normalise import MAX_TEMPLATE, key_of, template_of
 from triage.diagnosis.rulebook import MAX_NAME, Verdict, verdict_of
@@ -13,7 +14,7 @@ from triage.diagnosis.stacks import Link
 from triage.diagnosis.types import Error, ErrorClass, Root
 
 # Raise this when a change to parsing, templates or rules gives an error another fingerprint.
-VERSION = 1
+VERSION = 2
 
 # A broker's reason is a fixed sentence that names a queue, so every character of it counts.
 BROKER_REASONS = {
@@ -33,6 +34,11 @@ _DEFAULT = re.compile(r"\{\{ ?default ?\}\}")
 _GENERATED_TYPE = re.compile(r"\$\d+|\$\$.*|@anonymous.*", re.DOTALL)
 # These exceptions give a bare host name as their message, which no pattern could tell from a word.
 _HOST_FIRST = re.compile(r"^[\w.-]+(?=:|$)")
+_WORD = re.compile(r"(?<![\w<])[^\W\d]\w++")
+_SAYS_NOTHING = re.compile(
+    r"(?i:fatal|error|exception|unknown|unhandled|uncaught|crash(?:ed)?|signal|abort(?:ed)?|segfault|segmentation"
+    r"|fault|core|dumped|null|none|at|address)|SIG[A-Z]+|(?:EXC|EXCEPTION|KERN|SEGV|BUS)_\w+"
+)
 
 
 class Analysis(NamedTuple):
@@ -57,6 +63,8 @@ def analyse(error: Error) -> Analysis:
     template = template_for(root.type, root.message)
     verdict = _verdict(error, causes, template)
     place = next((link.run.key for link in reversed(causes) if link.run.key), "")
+    if not place and root.run.frames and _says_too_little(root.type, template, verdict):
+        place = crash_site(root.run.frames)
     dependency = template_of(error.dependency) if error.dependency else ""
     fingerprint = _fingerprint(
         root.type[:MAX_NAME], template, place, verdict, error.code[:MAX_NAME], error.status, dependency
@@ -74,6 +82,14 @@ def template_for(kind: str, message: str) -> str:
     if kind.endswith("UnknownHostException"):
         message = _HOST_FIRST.sub("<host>", message)
     return template_of(message)
+
+
+def _says_too_little(kind: str, template: str, verdict: Verdict) -> bool:
+    """A bare crash could be any bug. A time-out is one cause wherever in a library it is noticed."""
+    if verdict.error_class not in (ErrorClass.UNKNOWN, ErrorClass.PROGRAMMER):
+        return False
+    name = short_name(kind[:MAX_NAME])
+    return all(word == name or _SAYS_NOTHING.fullmatch(word) for word in _WORD.findall(template))
 
 
 def _verdict(error: Error, causes: list[Link], template: str) -> Verdict:

@@ -66,6 +66,12 @@ _GENERATED = re.compile(
     r"\$\$.*|[bdg]__[\w|]+|DisplayClass\w+|0x[0-9a-f]+|\d+|^(?:async|new|Object\.) ?| \[as .*"
 )
 _BUNDLE_HASH = re.compile(r"[.-](?=[A-Za-z_]*\d)\w{6,}(?=\.)|\d+")
+# What every native crash passes through on its way out, whatever caused it.
+_CRASH_HANDLING = re.compile(
+    r"_*(?:GI_+)?(?:pthread_kill\w*|(?:tg)?kill|raise|gsignal|abort(?:_message)?|assert_(?:rtn|fail\w*)|sigtramp"
+    r"|restore_rt|cxa_\w+|cxxabiv1::.*|dynamic_cast|\w*terminate(?:_handler)?|objc_exception_\w+|CxxThrowException"
+    r"|RaiseException|(?:std|crashpad|google_breakpad)::.*|<?(?:unknown|redacted)>?|)"
+)
 
 
 class Run(NamedTuple):
@@ -94,6 +100,12 @@ def run_of(frames: tuple[Frame, ...]) -> Run:
             if len(names) == _FRAMES_IN_KEY:
                 break
     return Run(frames, "\n".join(names))
+
+
+def crash_site(frames: tuple[Frame, ...]) -> str:
+    """The top frame that says where it failed. Those under it vary with inlining and missing symbols."""
+    names = (frame.function[:_MAX_LINE].partition(".cold")[0].partition("(")[0] for frame in frames)
+    return next((_GENERATED.sub("", name) for name in names if not _CRASH_HANDLING.fullmatch(name)), "")
 
 
 def is_own(function: str, file: str) -> bool:

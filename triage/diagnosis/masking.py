@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from triage.diagnosis.secret_echoes import mask_echoes
 from triage.diagnosis.secret_fields import mask_fields
 from triage.diagnosis.secret_values import MASK, is_card, mask_values
 
@@ -55,6 +56,8 @@ class Masker:
     def text(self, text: str) -> str:
         if text.isalpha() and len(text) < 16:
             return text
+        if " " in text or "=" in text:
+            text = mask_echoes(text, self._is_secret_path)
         if _NAME_HINT.search(text):
             text = mask_fields(text, lambda name: self._secret_in_text(name[-_MAX_NAME:]))
         return mask_values(text)
@@ -134,6 +137,10 @@ class Masker:
             whole = name.replace(".", "_")
             secret = True if (_key(whole),) in self._extra or _is_built_in(whole) else None
         return path, secret, self.text(name) == name if not name.isidentifier() else mask_values(name) == name
+
+    def _is_secret_path(self, path: str) -> bool:
+        """A validator names a field by its path, so a secret parent counts too."""
+        return self.is_secret(path) or self._secret_in_text(path[-_MAX_NAME:])
 
     def _is_secret_in_text(self, name: str) -> bool:
         path = _path(name)

@@ -38,6 +38,7 @@ _SLOTS = [
     (re.compile(place), re.compile(kept))
     for place, kept in [
         (rf"(?i)sql ?_?state{_GAP}([0A-Z]{{5}})\b", r".*"),
+        (r"SQLSTATE\[[0A-Z]{5}\](?: \[|: [A-Za-z ]{1,60}: )(0{1,5})\b", r".*"),  # PDO adds the driver's code
         (r"^(0[0A-Z]{4}): ", r"(?:08|2[2358]|3D|4[02]|5[3578])[0P5-8][0-3]\d"),
         (r"^\((0000), ['\"]", r".*"),
         (r"\b((?:ORA|PLS|TNS|ERR|AADSTS|IDX|SQL)[-_]?0{3,6}|E0{3,5})\b", r".*"),
@@ -101,10 +102,12 @@ _CHANGING = [
         (r" For further information visit \S+", ""),
         (r"(input_value=).*?(?=, input_type=|$)", r"\1<value>"),
         (r"(\)=\()[^)]{0,300}", r"\1<value>"),
-        (r"(rejected value \[)[^\]]{0,300}", r"\1<value>"),
+        (r"(rejected value \[)(?:\[masked\]|[^\]]{0,300})", r"\1<value>"),
+        (r"(Path `[^`]{1,300}` \(`|` with value `)[^`]{0,300}", r"\1<value>"),
+        (r"(invalidValue=)[^,}]{0,300}", r"\1<value>"),
         (
             r"((?i:input string|from string|with base 0+|to float|duplicate entry|for type \w{1,30}"
-            r"|for value|parsing|converting value"
+            r"|(?:for|with) value|parsing|converting value"
             rf"|unrecognized token|unexpected token|invalid character|time data|\btext|the value"
             rf"|isoformat string):? )(?!'<'){_QUOTED}",
             r"\1<value>",

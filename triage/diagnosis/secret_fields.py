@@ -29,8 +29,9 @@ _COMPLAINT = re.compile(
     r"(?:[Mm]ust|is|should|may|can(?:not|'t)|could|[Ff]ield|[Ii]nvalid|[Rr]equired|[Mm]issing"
     r"|[Ee]xpired|[Ff]ailed"
     r"|[Uu]nable|dial|context|The)(?: [a-z]|\r?\n|$)"
+    r"|rejected value \[|Path `|Validator failed |Cast to \w+ failed "
 )
-_EMPTY = frozenset({"", "null", "None", "nil", "undefined", "true", "false", "True", "False"})
+EMPTY = frozenset({"", "null", "None", "nil", "undefined", "true", "false", "True", "False"})
 
 
 def mask_fields(text: str, is_secret: Callable[[str], bool]) -> str:
@@ -43,7 +44,7 @@ def mask_fields(text: str, is_secret: Callable[[str], bool]) -> str:
         if not is_secret(name.rpartition(":")[2]):
             continue
         start, end, mask = _element(text, found, last_closed) if found["tag"] else _value(text, found, name)
-        if text[start:end] not in _EMPTY:
+        if text[start:end] not in EMPTY:
             pieces += [text[copied:start], mask]
             copied = position = end
     return "".join([*pieces, text[copied:]]) if pieces else text

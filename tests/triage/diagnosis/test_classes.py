@@ -167,3 +167,26 @@ def test_the_failing_dependency_is_named(kind, message, dependency):
 
 def test_every_class_but_transient_warns_before_a_requeue():
     assert [each for each in ErrorClass if not ADVICE[each].requeue_warning] == [ErrorClass.TRANSIENT]
+
+
+@pytest.mark.parametrize(
+    ("kind", "message", "expected"),
+    [
+        (
+            "SqlException",
+            "Database 'orders' on server 'sql1' is not currently available. Please retry the connection later.",
+            "transient",
+        ),
+        ("ShopError", "This product is not currently available", "unknown"),
+        (
+            "Error",
+            "Typed property App\\Order::$total must not be accessed before initialization",
+            "programmer",
+        ),
+        ("PDOException", "SQLSTATE[HY000] [2002]", "transient"),
+        ("PDOException", "SQLSTATE[HY000] [1045]", "auth"),
+        ("PDOException", "SQLSTATE[HY000]: General error: 1205", "transient"),
+    ],
+)
+def test_sql_server_and_php_wording_is_classed(kind, message, expected):
+    assert diagnose(Error(kind, message)).error_class == expected

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from triage.diagnosis.diagnose import diagnose
 from triage.diagnosis.fingerprint import root_of
-from triage.diagnosis.types import Error
+from triage.diagnosis.types import Cause, Error, Frame
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 
@@ -173,3 +173,30 @@ def test_any_text_gets_a_title_that_can_be_stored(kind, message, stack, code):
     assert found.root == root_of(error)
     assert 0 < len(found.title) <= 200
     assert b"\0" not in (found.title + found.rule + found.dependency).encode()
+
+
+def test_a_drivers_code_beside_a_general_sqlstate_separates_groups():
+    assert groups(*(f"SQLSTATE[HY000] [{code}]" for code in (2002, 1045, 1049, 2054))) == 4
+
+
+def in_library(kind, message, *functions):
+    return Error(causes=(Cause(kind, message, tuple(map(Frame, functions))),))
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        ("0x0 / 0x0", "Fatal Error: 0x00000000 / 0x00000000"),
+        ("SIGSEGV", "Segfault"),
+        ("NullPointerException", ""),
+    ],
+)
+def test_bare_crashes_outside_the_application_group_by_where_they_failed(kind, message):
+    drawing = in_library(kind, message, "__pthread_kill", "abort", "draw.cold.1", "draw", "main")
+    assert groups(drawing, in_library(kind, message, "", "raise", "abort", "draw", "", "main")) == 1
+    assert groups(drawing, in_library(kind, message, "__pthread_kill", "abort", "load", "main")) == 2
+
+
+@pytest.mark.parametrize(("kind", "message"), [("TimeoutException", ""), ("PoolError", "the pool is odd")])
+def test_a_library_error_that_says_enough_is_one_group_wherever_it_is_raised(kind, message):
+    assert groups(in_library(kind, message, "read"), in_library(kind, message, "write")) == 1
