@@ -1,5 +1,7 @@
 """The ways to reach people, one module each."""
 
+import re
+
 from triage.alerts.transports.alertmanager import Alertmanager
 from triage.alerts.transports.base import Transport
 from triage.alerts.transports.mail import Mail
@@ -16,9 +18,13 @@ TRANSPORTS: dict[str, type[Transport]] = {
     "alertmanager": Alertmanager,
     "apprise": Apprise,
 }
+# Slack refuses the body that a plain webhook is sent.
+_SLACK = re.compile(r"(?i)https?://(?:[^/?#]*@)?hooks\.slack(?:-gov)?\.com\.?(?::\d+)?(?:[/?#]|$)")
 
 
 def kind_of(url: str) -> str:
-    """The first transport that takes the URL's scheme."""
+    """Slack for its own host, or else the first transport that takes the URL's scheme."""
+    if _SLACK.match(url):
+        return "slack"
     scheme = url.partition(":")[0].lower()
     return next((kind for kind, transport in TRANSPORTS.items() if scheme in transport.schemes), "apprise")

@@ -1,0 +1,21 @@
+"""Which kind of channel a URL stands for. Nothing is sent."""
+
+import pytest
+
+from triage.alerts.transports import kind_of
+
+
+@pytest.mark.parametrize(
+    ("url", "kind"),
+    [
+        ("https://hooks.slack.com/services/T0/B0/X", "slack"),
+        ("HTTPS://Hooks.Slack.com:443/services/T0/B0/X", "slack"),
+        ("https://hooks.slack.com.example.org/services", "webhook"),
+        ("https://hooks.slack.com@example.org/", "webhook"),
+        ("https://example.org/hooks.slack.com/", "webhook"),
+        ("https://[broken", "webhook"),
+        ("slack://T0/B0/X", "apprise"),
+    ],
+)
+def test_only_slacks_own_host_is_taken_for_slack(url, kind):
+    assert kind_of(url) == kind
