@@ -1,5 +1,6 @@
 """Deploys, configuration and flags: what changed just before something broke."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -13,9 +14,11 @@ from triage.errors import checks, policy, services
 from triage.errors.models import Change, Group, Rollup
 
 SUSPECT_FOR = timedelta(hours=1)
+UNRELATED_SUSPECT_FOR = timedelta(minutes=15)
 MOST_MARKERS = 30
 # Some brokers give the time of a failure in whole seconds.
 _ROUNDING = timedelta(seconds=1)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 
 
 @dataclass(frozen=True)
@@ -76,18 +79,32 @@ def markers(
 
 
 def change_before(group: Group) -> Suspect | None:
-    """The last change in the hour before a group began: of a service that reports it, or else of any."""
+    """The last change of a related service in the hour before a group began, or else a very recent one of any."""
     began = group.began_at
     reports_it = Rollup.objects.filter(group=group, service_id=OuterRef("service"))
-    change = (
+    last_of_each_service = (
         Change.objects.filter(at__range=(began - SUSPECT_FOR, began + _ROUNDING))
         .annotate(own=Exists(reports_it))
         .select_related("service")
-        .order_by("-own", "-at")
-        .first()
+        .order_by("service_id", "-at")
+        .distinct("service_id")
     )
-    if not change:
+    related = [each for each in last_of_each_service if each.own or _source_names(group, each.service.name)]
+    suspects = related or [each for each in last_of_each_service if began - each.at <= UNRELATED_SUSPECT_FOR]
+    if not suspects:
         return None
+    change = max(suspects, key=lambda each: each.at)
     minutes = round((began - change.at).total_seconds() / 60)
     verb = "came back" if group.regressed_at else "began"
-    return Suspect(change, f"{verb} {f'{minutes} min' if minutes else 'just'} after {change}")
+    doubt = ", which may be unrelated" if not related and len(suspects) > 1 else ""
+    return Suspect(change, f"{verb} {f'{minutes} min' if minutes else 'just'} after {change}{doubt}")
+
+
+def _source_names(group: Group, service: str) -> bool:
+    """By whole words, so that orders.dlq names the service order, and email.dlq does not name mail."""
+    kind, _, source = group.reporter.partition(" ")
+    return kind == "source" and bool(words := _words(service)) and words in _words(source)
+
+
+def _words(name: str) -> str:
+    return "".join(f" {word.casefold().removesuffix('s')} " for word in _WORD.findall(name))

@@ -184,7 +184,8 @@ def test_a_group_names_the_change_just_before_it(api, send, group):
 
     change("billing", "1.41", 90), change("billing", "1.42", 2), change("mail", "7", 1)
     assert group(send("odd", release="1.42"))["change"] == "began 2 min after deploy 1.42 of billing"
-    assert group(send("rare", service="shop"))["change"] == "began 1 min after deploy 7 of mail"
+    doubtful = "began 1 min after deploy 7 of mail, which may be unrelated"
+    assert group(send("rare", service="shop"))["change"] == doubtful
     assert group(send("old", occurred_at=ago(minutes=20)))["change"] is None
     assert Change.objects.count() == 3
 

@@ -1,0 +1,36 @@
+"""Which change is offered as the suspect for a source's dead letters."""
+
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from triage.access.roles import COMMAND_LINE
+from triage.errors import changes
+from triage.errors.models import Group
+
+
+@pytest.mark.parametrize(
+    ("source", "deploys", "expected"),
+    [
+        ("orders.dlq", {"billing": 2}, "2 min after deploy 1.42 of billing"),
+        ("orders.dlq", {"billing": 16}, None),
+        ("orders.dlq", {"billing": 2, "mail": 40}, "2 min after deploy 1.42 of billing"),
+        (
+            "orders.dlq",
+            {"billing": 2, "mail": 9},
+            "2 min after deploy 1.42 of billing, which may be unrelated",
+        ),
+        ("orders.dlq", {"billing": 2, "order": 50}, "50 min after deploy 1.42 of order"),
+        ("orders.dlq", {"orders": 61}, None),
+        ("prod.GiftCards.DLT", {"gift-cards": 50}, "50 min after deploy 1.42 of gift-cards"),
+        ("email.dlq", {"mail": 50}, None),
+    ],
+)
+def test_a_service_that_the_source_names_is_suspected_first_and_for_longer(db, source, deploys, expected):
+    now = timezone.now()
+    for service, minutes in deploys.items():
+        changes.record(COMMAND_LINE, service, "deploy", "1.42", at=now - timedelta(minutes=minutes))
+    group = Group.objects.create(reporter=f"source {source}", first_seen=now, last_seen=now)
+    suspect = changes.change_before(group)
+    assert (suspect and suspect.words) == (expected and f"began {expected}")
