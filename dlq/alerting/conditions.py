@@ -31,9 +31,11 @@ def collected() -> QuerySet[Source]:
 def _depth(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
     watchers = Watchers(rules)
     for name, here in with_depth(aged=False).items():
+        held = _entries(here.depth)
+        summary, recap = f"{name} holds {held}", f"{name} held {held} at its peak"
         for rule in watchers.of(name):
             if here.depth >= rule.threshold:
-                yield Finding(rule, f"{name} holds {_entries(here.depth)}", name, causes=here.causes)
+                yield Finding(rule, summary, name, causes=here.causes, recap=recap, level=here.depth)
 
 
 def _age(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
@@ -43,7 +45,8 @@ def _age(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
         for rule in watchers.of(name):
             if age >= rule.threshold:
                 summary = f"The oldest entry of {name} has waited {duration(age)}"
-                yield Finding(rule, summary, name, causes=here.causes)
+                recap = f"The oldest entry of {name} waited {duration(age)}"
+                yield Finding(rule, summary, name, causes=here.causes, recap=recap, level=age)
 
 
 def _collector(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
@@ -85,7 +88,9 @@ def _unknown_outcomes(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]
         summary = f"{_entries(count)} of {name} may or may not have been sent"
         for rule in watchers.of(name):
             if count >= rule.threshold:
-                yield Finding(rule, summary, name, count=count, link=f"/entries/?source={name}&state=unknown")
+                recap = f"{name} held {_entries(count)} with an unknown outcome at its peak"
+                link = f"/entries/?source={name}&state=unknown"
+                yield Finding(rule, summary, name, count=count, link=link, recap=recap, level=count)
 
 
 def _breaker(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:

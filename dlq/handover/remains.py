@@ -80,4 +80,5 @@ def _budgets() -> Iterator[Line]:
             left = say(percent(budget.left, 1) if budget.left > 0 else "none")
             ending = say(", and is still burning" if budget.burning else "")
             words = say("{} has {} of its error budget left{}.", str(slo), left, ending)
-            yield Line(words, "/slos/", "warning" if budget.left > 0 else "exhausted")
+            tone = "warning" if budget.burning and not budget.burning[0].urgent else "danger"
+            yield Line(words, "/slos/", budget.state, tone)

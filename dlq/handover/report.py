@@ -56,6 +56,7 @@ class Line:
     words: Words
     link: str = ""
     badge: str = ""  # one of our own words: a state or a class
+    tone: str = ""  # the badge's colour, where its word does not settle that
     details: list[Words] = field(default_factory=list)
 
     def add(self, template: str, *values: str | int | datetime | Words) -> "Line":

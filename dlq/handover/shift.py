@@ -25,7 +25,7 @@ def report(start: datetime, end: datetime) -> Report:
     fired = Alert.objects.filter(Q(resolved_at=None) | Q(resolved_at__gte=start), fired_at__lte=end)
     failed = dashboard.failures(start.replace(second=0, microsecond=0), end)
     summary = say(
-        "In this period: {}, {} and {}. Now: {} and {} waiting.",
+        "In this period: {}, {} (bounces included) and {}. Now: {} and {} waiting.",
         counted(fired.count(), "alert"),
         counted(failed.entries, "dead letter"),
         counted(failed.events, "error event"),

@@ -12,6 +12,7 @@ from django_htmx.http import HttpResponseClientRefresh
 from dlq.actions import control, progress
 from dlq.actions.request import ActionRequest
 from dlq.actions.start import start
+from dlq.filters import Filter
 from dlq.models import Action, Kind, State
 from dlq.requeue import waves
 from triage import refusals
@@ -95,8 +96,16 @@ def action_page(request: HttpRequest, action_id: int) -> HttpResponse:
             "planned": _planned(row, begun),
             "troubles": progress.troubles(action),
             "held": progress.held(action)[:MOST_HELD],
+            "open_again": _open_again(row),
         }
     return render(request, "dlq/action.html", context)
+
+
+def _open_again(row: ActionRow) -> int:
+    """Counted as the button selects, since some may have been requeued or skipped since."""
+    if row.action.active or not (row.counts["bounced"] or row.counts["refused"]):
+        return 0
+    return Filter(action=row.action.pk, state="open").entries().count()
 
 
 def _planned(row: ActionRow, begun: list[progress.WaveProgress]) -> list[int]:

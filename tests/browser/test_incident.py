@@ -78,6 +78,7 @@ def see(page, *texts):
 def requeue_too_soon(page, link):
     page.goto(link)
     see(page, "orders.dlq holds 12,400 entries", "11,900", "480", "Began 2 min after deploy 1.42 of billing")
+    see(page, "all have currency: null")
     assert not faults(page)
     follow(page, "AttributeError")
     see(page, "currency: null", "total_in_euro_cents")
@@ -90,7 +91,7 @@ def requeue_too_soon(page, link):
     see(page, "nothing has happened yet", "5 → 50 → 500 → 11,345")
     assert not faults(page)
     press(page, "Requeue 11,900 entries")
-    see(page, "It halted by itself", "The other 11,895 are safe")
+    see(page, "It halted by itself", "The other 11,895 are safe", "Requeue these 5")
     assert not faults(page)
 
 

@@ -17,7 +17,7 @@ from dlq.models import Action, AttemptCount, CollectorStatus, Entry, RetryStatus
 from tests.servers.stack import wait_for
 from triage.access import tokens
 from triage.access.roles import Role
-from triage.alerts.models import Rule
+from triage.alerts.models import Notification, Rule
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -170,3 +170,33 @@ def test_a_running_scheduler_pages_and_gives_the_all_clear(stack, pushed_desk, h
         wait_for(lambda: heard() == ["firing", "resolved"])
     finally:
         desk.call("DELETE", f"channels/{channel['id']}", 204)
+
+
+def skip(count):
+    Entry.objects.filter(pk__in=Entry.objects.filter(state="open").order_by("pk")[:count]).update(
+        state="skipped"
+    )
+
+
+def test_a_resolved_alert_tells_its_peak_in_the_past_tense(on_call):
+    for count in (10, 20):
+        on_call.push(count)
+        on_call.pages()
+    skip(25)
+    on_call.pages()
+    assert on_call.alert("depth").summary == "orders holds 5 entries"
+    skip(5)
+    assert on_call.pages(1, 7) == [("depth", "resolved")]
+    all_clear = Notification.objects.latest("pk").notice["summary"]
+    assert on_call.alert("depth").summary == all_clear == "orders held 30 entries at its peak"
+
+
+def test_an_alert_turns_to_the_largest_cause_once_its_own_is_mostly_gone(on_call):
+    on_call.push(30)
+    on_call.push(10, type="TimeoutError", message="payments did not answer")
+    on_call.pages()
+    first = on_call.alert("depth").group
+    skip(15)
+    assert on_call.pages() == [] and on_call.alert("depth").group == first
+    skip(13)
+    assert on_call.pages() == [] and "TimeoutError" in on_call.alert("depth").group.title

@@ -26,6 +26,8 @@ class Finding:
     link: str = ""  # the page that shows the trouble itself
     severity: str = ""  # in place of the rule's
     labels: Mapping[str, str] = field(default_factory=dict)
+    recap: str = ""  # the summary in the past tense, should this turn out to be the peak
+    level: float = 0  # the figure in the recap
 
     @property
     def identity(self) -> str:

@@ -118,8 +118,10 @@ class Round:
     def _continue(self, findings: list[Finding]) -> None:
         ledger = self.ledger
         for alert, finding in self._pairs(findings):
-            before, rank = alert.count, RANK[alert.severity]
+            before, rank, receding = alert.count, RANK[alert.severity], _receding(alert, finding)
             ledger.change(alert, clear_since=None, **_described(finding))
+            if finding.level >= alert.peak and finding.recap != alert.recap:
+                ledger.change(alert, peak=finding.level, recap=finding.recap)
             if fresh := self._fresh(alert, finding):
                 self._take_in(alert, finding, fresh)
             elif RANK[alert.severity] > rank or (
@@ -134,7 +136,7 @@ class Round:
                 self.now,
             )
             ledger.mark(alert, [id_ for id_ in finding.causes if known.get(id_) and id_ not in fresh], None)
-            if finding.causes and alert.group_id not in finding.causes:
+            if finding.causes and (alert.group_id not in finding.causes or (receding and not fresh)):
                 ledger.change(alert, group_id=alert.top_causes[0][0])
                 self.aimed[alert.pk] = alert, finding
 
@@ -194,7 +196,8 @@ class Round:
             since = alert.clear_since or self.now
             self.ledger.change(alert, clear_since=since)
             if self.now - since >= CLEAR_FOR:
-                self.ledger.change(alert, state=Alert.State.RESOLVED, resolved_at=self.now)
+                summary = alert.recap or alert.summary
+                self.ledger.change(alert, state=Alert.State.RESOLVED, resolved_at=self.now, summary=summary)
                 self.ledger.note(alert, Step.Kind.RESOLVED, "" if alert.rule_id else "Its rule was deleted.")
                 del self.ledger.unresolved[key]
 
@@ -208,6 +211,14 @@ def _does(finding: Finding, overlap: Overlap) -> bool:
 
 def _count(finding: Finding) -> int:
     return finding.count or sum(finding.causes.values())
+
+
+def _receding(alert: Alert, finding: Finding) -> bool:
+    """Its cause is being dealt with and another is now larger. A small cause that is new keeps the lead."""
+    left = finding.causes.get(alert.group_id or 0, 0)
+    return left < dict(alert.top_causes).get(alert.group_id, 0) and left < max(
+        finding.causes.values(), default=0
+    )
 
 
 def _described(finding: Finding) -> dict[str, Any]:

@@ -129,6 +129,8 @@ class Alert(models.Model):
     link = models.CharField(blank=True)
     labels = models.JSONField(default=dict)
     count = models.BigIntegerField(default=0, help_text="The failures behind it.")
+    peak = models.FloatField(default=0, help_text="The highest `level` among its findings.")
+    recap = models.CharField(blank=True, help_text="That finding's `recap`: its summary once it resolves.")
     top_causes = models.JSONField(default=list, help_text="Pairs of a group's id and its count.")
     group = models.ForeignKey(
         Group, models.SET_NULL, null=True, related_name="+", help_text="The cause that it last paged for."
