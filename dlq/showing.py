@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-import msgspec
 from django.http import HttpResponse
 
 from dlq import causes, conventions, payloads
@@ -14,10 +13,9 @@ from dlq.models import Action, Attempt, Entry, Outcome, Revision, State
 from triage import sql
 from triage.access import audit
 from triage.access.roles import Actor, Role
-from triage.diagnosis.diagnose import diagnose
 from triage.diagnosis.masking import Masker
 from triage.diagnosis.types import Cause
-from triage.errors import policy
+from triage.errors import policy, showing
 from triage.problems import Problem
 
 _LONGEST_VALUE = 20_000
@@ -106,7 +104,7 @@ def details(entry: Entry, revealed_by: Actor | None = None) -> Details:
         history=_history(entry, attempts),
         revisions=revisions,
         failures=failures,
-        reason=_reason(entry, attempts),
+        reason=_text(masker, _reason(entry, attempts)),
     )
 
 
@@ -160,8 +158,7 @@ def _key(key: bytes, masker: Masker | None) -> str:
 
 def chain_of(failure: Revision, masker: Masker | None) -> tuple[Cause, ...]:
     error = causes.borrowed_error(failure) or failure.reading.error
-    chain = diagnose(error).chain if error else ()
-    return tuple(msgspec.structs.replace(cause, message=_text(masker, cause.message)) for cause in chain)
+    return showing.chain_of(error, masker)
 
 
 def _text(masker: Masker | None, text: str) -> str:

@@ -21,6 +21,13 @@ class PageQuery(Schema):
     cursor: str | None = None
 
 
+class Listing(Schema, Generic[T]):
+    """A page as the API gives it."""
+
+    items: list[T]
+    next: str | None
+
+
 @dataclass
 class Page(Generic[T]):
     items: list[T]

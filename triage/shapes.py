@@ -25,7 +25,8 @@ class Settings(BaseModel):
         """Typed clients send null for what they have no value for."""
         if not isinstance(values, dict):
             return values
-        return {name: value for name, value in values.items() if value is not None}
+        optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
+        return {name: value for name, value in values.items() if value is not None or name not in optional}
 
 
 def parse(shape: type[M], values: Mapping[str, Any]) -> M:

@@ -122,7 +122,7 @@ def _about_causes(groups: list[Group], idempotent: bool, request: ActionRequest)
 
 
 def _still_happening(group: Group, last_seen: datetime, quiet: timedelta) -> str:
-    release = f", in release {group.last_release}" if group.last_release else ""
+    release = f", in release {policy.masker().text(group.last_release)}" if group.last_release else ""
     seen = f"last seen {amounts.duration(quiet)} ago{release}"
     if changes_since := changes.markers(last_seen):
         return f"“{group.title}” may still be happening: {seen}, and not since {changes_since[-1][1]}."

@@ -17,7 +17,7 @@ from triage import batches
 from triage.access.bearer import INGEST, OPERATOR, VIEWER
 from triage.access.roles import actor_of
 from triage.errors import policy
-from triage.paging import PageQuery, newest_first
+from triage.paging import Listing, PageQuery, newest_first
 
 router = Router(tags=["actions"])
 
@@ -52,11 +52,6 @@ class WaveOut(Schema):
 class ActionOut(ActionSummary):
     waves: list[WaveOut]
     held: int = Field(description="Waiting behind an earlier entry with their key; counted up to 10,000.")
-
-
-class ActionList(Schema):
-    items: list[ActionSummary]
-    next: str | None
 
 
 class Receipt(msgspec.Struct):
@@ -102,7 +97,7 @@ def start_action(
     return Status(202, as_document(start(actor_of(request), wanted, key).pk))
 
 
-@router.get("actions", response=ActionList, auth=VIEWER)
+@router.get("actions", response=Listing[ActionSummary], auth=VIEWER)
 def list_actions(request: HttpRequest, query: Query[PageQuery]) -> Any:
     page = newest_first(Action.objects.all(), query.limit, query.cursor)
     return {"items": _summaries(page.items), "next": page.next}

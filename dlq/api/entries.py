@@ -15,7 +15,7 @@ from triage.access.bearer import INGEST, OPERATOR, VIEWER
 from triage.access.roles import actor_of
 from triage.errors import policy
 from triage.errors.intake import bodies
-from triage.paging import PageQuery
+from triage.paging import Listing, PageQuery
 
 router = Router(tags=["entries"])
 _pushed_entry = msgspec.json.Decoder(pushed.PushedEntry)
@@ -46,11 +46,6 @@ class EntryOut(Schema):
     held: bool
     possible_duplicate: bool
     parent: int | None = Field(description="The entry whose requeue led to this one.")
-
-
-class EntryList(Schema):
-    items: list[EntryOut]
-    next: str | None
 
 
 class AttemptOut(Schema):
@@ -112,7 +107,7 @@ def push_entries(request: HttpRequest) -> Any:
     return Status(201, pushed.push(batches.decode(request, _pushed_entry))._asdict())
 
 
-@router.get("entries", response=EntryList, auth=VIEWER, by_alias=True)
+@router.get("entries", response=Listing[EntryOut], auth=VIEWER, by_alias=True)
 def list_entries(request: HttpRequest, query: Query[EntryQuery]) -> Any:
     page = listing.page(
         Filter.from_query(request.GET), query.limit, query.cursor, oldest_first=query.sort == "oldest"
@@ -141,8 +136,8 @@ def as_document(found: showing.Details) -> dict[str, Any]:
         "key": found.key,
         "headers": found.headers,
         "properties": found.properties,
-        "causes": [ErrorLine(_masked(cause.type), cause.message) for cause in found.chain],
-        "reason": _masked(found.reason),
+        "causes": [ErrorLine(cause.type, cause.message) for cause in found.chain],
+        "reason": found.reason,
         "attempts": [
             {name: getattr(attempt, name, None) for name in AttemptOut.model_fields}
             | {"id": attempt.public_id, "action": attempt.action_id}

@@ -9,9 +9,10 @@ from pydantic import Field
 from dlq import counts, sources, switches
 from dlq.models import KillSwitch, Source
 from dlq.sources import SourceSettings
+from triage import shapes
 from triage.access.bearer import ADMIN, OPERATOR, VIEWER
 from triage.access.roles import actor_of
-from triage.paging import PageQuery, newest_first
+from triage.paging import Listing, PageQuery, newest_first
 
 router = Router(tags=["sources"])
 
@@ -40,15 +41,10 @@ class SourceOut(Schema):
     retention_days: int
 
 
-class SourceList(Schema):
-    items: list[SourceOut]
-    next: str | None
-
-
 class KillSwitchIn(Schema):
     on: bool
     source: str | None = Field(None, description="Leave it out to stop every source.")
-    note: str = Field("", max_length=10_000, pattern=r"^[^\x00]*$")
+    note: str = Field("", max_length=10_000, pattern=shapes.NO_NUL)
 
 
 class KillSwitchOut(Schema):
@@ -78,7 +74,7 @@ def connect_source(request: HttpRequest, wanted: SourceSettings, check: bool = T
     return Status(201, _shown([source])[0])
 
 
-@router.get("sources", response=SourceList, auth=VIEWER)
+@router.get("sources", response=Listing[SourceOut], auth=VIEWER)
 def list_sources(request: HttpRequest, query: Query[PageQuery]) -> Any:
     page = newest_first(Source.objects.select_related("collector", "retries"), query.limit, query.cursor)
     return {"items": _shown(page.items), "next": page.next}

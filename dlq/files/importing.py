@@ -18,7 +18,7 @@ from dlq.files import reading
 from dlq.files.records import Item
 from dlq.files.streaming import BadLine
 from dlq.models import Entry, Source, State
-from triage import sql
+from triage import amounts, sql
 from triage.access import audit
 from triage.access.roles import Actor, Role
 from triage.problems import Problem
@@ -43,8 +43,9 @@ class Progress:
 
     @property
     def summary(self) -> str:
-        noun = "entry" if self.stored == 1 else "entries"
-        return f"Stored {self.stored:,} {noun}; {self.duplicates:,} already there."
+        return (
+            f"Stored {amounts.counted(self.stored, 'entry', 'entries')}; {self.duplicates:,} already there."
+        )
 
     @property
     def remarks(self) -> list[str]:

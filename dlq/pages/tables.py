@@ -67,7 +67,9 @@ class EntryTable(tables.Table):  # type: ignore[misc]
 
     def render_source(self, record: Entry) -> str:
         return format_html(
-            '<div class="clip brief" title="Origin: {}">{}</div>', record.origin or "not known", record.source
+            '<div class="clip brief" title="Origin: {}">{}</div>',
+            policy.masker().text(record.origin) or "not known",
+            record.source,
         )
 
     def render_state(self, record: Entry) -> str:

@@ -28,7 +28,6 @@ STACK = f"""Traceback (most recent call last):
     connect("postgres://shop:{PASSWORD}@db/shop", "{TOKEN}", {CARD})
 ValueError: declined {TEXT}"""
 ERROR = {"type": "ValueError", "message": f"declined {TEXT}", "stack": STACK}
-ENTRY_PAGES = ("/entries/", "/actions/")
 _LOG_IN = """
 from django.test import Client
 from triage.access.models import User
@@ -156,20 +155,14 @@ def plant_and_read(stack, http_service, rig):
     return texts
 
 
-def leaks(texts, places):
+def leaks(texts):
     return "\n".join(
         f"{place}: {texts[place][max(0, found.start() - 120) : found.end()]!r}"
-        for place in places
+        for place in texts
         if (found := LEAK.search(texts[place]))
     )
 
 
 def test_no_secret_is_shown_sent_or_logged(texts):
-    found = leaks(texts, [place for place in texts if not place.startswith(ENTRY_PAGES)])
-    assert not found, found
-
-
-@pytest.mark.xfail(reason="They show an origin, an error's type and a frame's file unmasked", strict=True)
-def test_no_secret_is_on_the_pages_of_entries_and_actions(texts):
-    found = leaks(texts, [place for place in texts if place.startswith(ENTRY_PAGES)])
+    found = leaks(texts)
     assert not found, found

@@ -12,7 +12,7 @@ from triage.budgets import counts, readings, slos
 from triage.budgets.models import Slo
 from triage.budgets.slos import SloSettings
 from triage.errors.intake import bodies
-from triage.paging import PageQuery, newest_first
+from triage.paging import Listing, PageQuery, newest_first
 
 router = Router(tags=["budgets"])
 _DECODER = msgspec.json.Decoder(counts.CountIn)
@@ -32,11 +32,6 @@ class SloOut(SloSettings):
     availability: float | None = Field(description="In percent.")
     budget_left: float | None = Field(description="In percent; below zero when it is overspent.")
     burn_rate: float | None = Field(description="Over the last hour.")
-
-
-class SloList(Schema):
-    items: list[SloOut]
-    next: str | None
 
 
 def _shown(found: list[Slo]) -> list[dict[str, Any]]:
@@ -66,7 +61,7 @@ def push_counts(request: HttpRequest) -> Any:
     return Status(201, {"stored": len(items)})
 
 
-@router.get("slos", response=SloList, auth=VIEWER)
+@router.get("slos", response=Listing[SloOut], auth=VIEWER)
 def list_slos(request: HttpRequest, query: Query[PageQuery]) -> Any:
     page = newest_first(Slo.objects.select_related("service"), query.limit, query.cursor)
     return {"items": _shown(page.items), "next": page.next}

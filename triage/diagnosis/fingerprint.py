@@ -14,7 +14,7 @@ from triage.diagnosis.stacks import Link
 from triage.diagnosis.types import Error, ErrorClass, Root
 
 # Raise this when a change to parsing, templates or rules gives an error another fingerprint.
-VERSION = 2
+VERSION = 1
 
 # A broker's reason is a fixed sentence that names a queue, so every character of it counts.
 BROKER_REASONS = {

@@ -11,7 +11,7 @@ from triage.access.roles import actor_of
 from triage.errors import changes, listing, policy, services, showing, timeline
 from triage.errors.intake import native
 from triage.errors.models import Change, Service
-from triage.paging import PageQuery, newest_first
+from triage.paging import Listing, PageQuery, newest_first
 
 router = Router(tags=["events"])
 
@@ -61,11 +61,6 @@ class EventDetail(EventOut):
     details: str = Field(description="Whatever else was sent, as masked JSON text.")
 
 
-class EventList(Schema):
-    items: list[EventOut]
-    next: str | None
-
-
 @router.post(
     "events", response={201: EventsStored}, auth=INGEST, openapi_extra=batches.documented(native.EventIn)
 )
@@ -75,7 +70,7 @@ def push_events(request: HttpRequest) -> Any:
     return Status(201, {"stored": stored, "duplicates": duplicates})
 
 
-@router.get("events", response=EventList, auth=VIEWER, by_alias=True)
+@router.get("events", response=Listing[EventOut], auth=VIEWER, by_alias=True)
 def list_events(request: HttpRequest, query: Query[EventQuery]) -> Any:
     page = listing.events_page(query.limit, query.cursor, group=query.group, service=query.service)
     masker = policy.masker()
@@ -132,18 +127,13 @@ class ServiceWithKey(ServiceOut):
     key: str = Field(description="The ingest key. It can only write, and only for this service.")
 
 
-class ServiceList(Schema):
-    items: list[ServiceOut]
-    next: str | None
-
-
 @router.post("services", response={201: ServiceWithKey}, auth=OPERATOR)
 def save_service(request: HttpRequest, body: ServiceIn) -> Any:
     """Safe to repeat: a service that exists keeps its key."""
     return Status(201, services.save(actor_of(request), body.name, body.retention_days))
 
 
-@router.get("services", response=ServiceList, auth=VIEWER)
+@router.get("services", response=Listing[ServiceOut], auth=VIEWER)
 def list_services(request: HttpRequest, query: Query[PageQuery]) -> Any:
     return newest_first(Service.objects.all(), query.limit, query.cursor)
 
@@ -171,11 +161,6 @@ class ChangeOut(Schema):
     inferred: bool = Field(description="Known only from the first sight of a release.")
 
 
-class ChangeList(Schema):
-    items: list[ChangeOut]
-    next: str | None
-
-
 @router.post("changes", response={201: ChangeOut}, auth=INGEST)
 def record_change(request: HttpRequest, body: ChangeIn) -> Any:
     actor = actor_of(request)
@@ -184,6 +169,6 @@ def record_change(request: HttpRequest, body: ChangeIn) -> Any:
     )
 
 
-@router.get("changes", response=ChangeList, auth=VIEWER)
+@router.get("changes", response=Listing[ChangeOut], auth=VIEWER)
 def list_changes(request: HttpRequest, query: Query[PageQuery]) -> Any:
     return newest_first(Change.objects.select_related("service"), query.limit, query.cursor)

@@ -13,7 +13,7 @@ from triage.diagnosis.types import ErrorClass
 from triage.errors import changes, groups, listing
 from triage.errors.api.events import Strict
 from triage.errors.models import Group
-from triage.paging import PageQuery
+from triage.paging import Listing, PageQuery
 
 router = Router(tags=["groups"])
 _MOST_NOTES = 200
@@ -77,11 +77,6 @@ class GroupDetail(GroupOut):
         return group.notes.order_by("-id")[:_MOST_NOTES]
 
 
-class GroupList(Schema):
-    items: list[GroupOut]
-    next: str | None
-
-
 class NoteIn(Strict):
     note: str = ""
 
@@ -113,7 +108,7 @@ def _step(verb: str) -> Callable[[View], View]:
     return router.post(f"groups/{{int:group_id}}/{verb}", response=GroupDetail, auth=OPERATOR, by_alias=True)
 
 
-@router.get("groups", response=GroupList, auth=VIEWER, by_alias=True)
+@router.get("groups", response=Listing[GroupOut], auth=VIEWER, by_alias=True)
 def list_groups(request: HttpRequest, query: Query[GroupQuery]) -> Any:
     return listing.groups_page(**query.model_dump())
 

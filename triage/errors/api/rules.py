@@ -9,7 +9,7 @@ from triage.access.roles import actor_of
 from triage.errors import rules
 from triage.errors.api.events import Strict
 from triage.errors.models import ClassRule, ErrorCode, MaskRule
-from triage.paging import PageQuery, newest_first
+from triage.paging import Listing, PageQuery, newest_first
 
 router = Router(tags=["rules"])
 
@@ -33,11 +33,6 @@ class ClassRuleOut(Schema):
     priority: int
 
 
-class ClassRuleList(Schema):
-    items: list[ClassRuleOut]
-    next: str | None
-
-
 class MatchedGroup(Schema):
     id: int
     title: str
@@ -48,7 +43,7 @@ class Matches(Schema):
     items: list[MatchedGroup]
 
 
-@router.get("class-rules", response=ClassRuleList, auth=VIEWER, by_alias=True)
+@router.get("class-rules", response=Listing[ClassRuleOut], auth=VIEWER, by_alias=True)
 def list_class_rules(request: HttpRequest, query: Query[PageQuery]) -> Any:
     return newest_first(ClassRule.objects.all(), query.limit, query.cursor)
 
@@ -82,12 +77,7 @@ class MaskOut(Schema):
     exempt: bool
 
 
-class MaskList(Schema):
-    items: list[MaskOut]
-    next: str | None
-
-
-@router.get("masks", response=MaskList, auth=VIEWER)
+@router.get("masks", response=Listing[MaskOut], auth=VIEWER)
 def list_masks(request: HttpRequest, query: Query[PageQuery]) -> Any:
     return newest_first(MaskRule.objects.all(), query.limit, query.cursor)
 
@@ -117,12 +107,7 @@ class CodeOut(Schema):
     runbook: str
 
 
-class CodeList(Schema):
-    items: list[CodeOut]
-    next: str | None
-
-
-@router.get("codes", response=CodeList, auth=VIEWER, by_alias=True)
+@router.get("codes", response=Listing[CodeOut], auth=VIEWER, by_alias=True)
 def list_codes(request: HttpRequest, query: Query[PageQuery]) -> Any:
     return newest_first(ErrorCode.objects.all(), query.limit, query.cursor)
 
