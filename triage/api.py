@@ -6,7 +6,7 @@ import msgspec
 from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
 from django.http import Http404, HttpRequest, HttpResponse
-from ninja import NinjaAPI
+from ninja import NinjaAPI, Swagger
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 from ninja.parser import Parser
 
@@ -35,6 +35,7 @@ api = NinjaAPI(
     version="1",
     urls_namespace="api",
     parser=_UnicodeParser(),
+    docs=Swagger({"deepLinking": False}),  # its links inside buttons trip screen readers
     auth=ADMIN,  # a call that forgets to name its role is closed, not open
     docs_decorator=login_or_token(Role.VIEWER),
 )

@@ -18,8 +18,6 @@ from dlq.management.terminal import add_filter_options, describe, printable
 from dlq.models import Action, Kind
 from triage.commands import UserCommand
 
-__all__ = ["ActionCommand", "printable"]
-
 _FILTERS = ("source", "state", "group", "class", "q")
 _TROUBLE = ("bounced", "refused", "unknown")
 

@@ -47,6 +47,11 @@ def counts(stack):
     return {state: count for state, count in by_state.items() if count}
 
 
+TOO_WIDE = """() => [...document.querySelectorAll('body *')]
+    .filter(each => each.getBoundingClientRect().right > document.documentElement.clientWidth + 1)
+    .slice(0, 8).map(each => each.outerHTML.slice(0, 120))"""
+
+
 def faults(page):
     """Serious accessibility violations, and sideways scrolling."""
     page.wait_for_function("() => !document.querySelector('.htmx-request')")
@@ -58,7 +63,7 @@ def faults(page):
         for node in each["nodes"]
     ]
     if page.evaluate("document.documentElement.scrollWidth") > page.viewport_size["width"]:
-        found.append((page.url, "scrolls sideways"))
+        found.append((page.url, "scrolls sideways", page.evaluate(TOO_WIDE)))
     return found
 
 

@@ -12,7 +12,7 @@ from triage.alerts.channels import ChannelSettings
 from triage.alerts.models import Alert, Channel, Rule, Silence
 from triage.alerts.rules import RuleSettings
 from triage.alerts.silences import SilenceSettings
-from triage.paging import PageQuery, newest_first
+from triage.paging import Listing, PageQuery, newest_first
 
 router = Router(tags=["alerts"])
 
@@ -21,7 +21,7 @@ def _filters(query: PageQuery) -> dict[str, Any]:
     return query.model_dump(exclude={"limit", "cursor"}, exclude_none=True)
 
 
-@router.get("alerts", response=schemas.AlertList, auth=VIEWER)
+@router.get("alerts", response=Listing[schemas.AlertOut], auth=VIEWER)
 def list_alerts(request: HttpRequest, query: Query[schemas.AlertQuery]) -> Any:
     return newest_first(Alert.objects.for_showing().filter(**_filters(query)), query.limit, query.cursor)
 
@@ -47,7 +47,7 @@ def _rule(rule: Rule) -> dict[str, Any]:
     return {"id": rule.pk, **rules.settings_of(rule)}
 
 
-@router.get("rules", response=schemas.RuleList, auth=VIEWER)
+@router.get("rules", response=Listing[schemas.RuleOut], auth=VIEWER)
 def list_rules(request: HttpRequest, query: Query[schemas.RuleQuery]) -> Any:
     page = newest_first(rules.for_showing().filter(**_filters(query)), query.limit, query.cursor)
     return {"items": [_rule(rule) for rule in page.items], "next": page.next}
@@ -79,7 +79,7 @@ def _saved(saved: channels.Saved) -> dict[str, Any]:
     }
 
 
-@router.get("channels", response=schemas.ChannelList, auth=VIEWER)
+@router.get("channels", response=Listing[schemas.ChannelOut], auth=VIEWER)
 def list_channels(request: HttpRequest, query: Query[PageQuery]) -> Any:
     return newest_first(Channel.objects.defer("credentials"), query.limit, query.cursor)
 
@@ -111,7 +111,7 @@ def send_test(request: HttpRequest, channel_id: int) -> Any:
     return {"delivered": not sent.problem, "problem": sent.problem}
 
 
-@router.get("silences", response=schemas.SilenceList, auth=VIEWER)
+@router.get("silences", response=Listing[schemas.SilenceOut], auth=VIEWER)
 def list_silences(request: HttpRequest, query: Query[PageQuery]) -> Any:
     """Those that have not ended."""
     return newest_first(Silence.objects.filter(until__gt=timezone.now()), query.limit, query.cursor)

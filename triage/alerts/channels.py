@@ -26,7 +26,7 @@ class ChannelSettings(shapes.Settings):
 
     name: Name = Field(min_length=1, max_length=100)
     url: str = Field(min_length=1, max_length=4_000, pattern=shapes.ONE_LINE)
-    kind: Name = Field("", description=f"One of {', '.join(TRANSPORTS)}. Left out, the URL's scheme decides.")
+    kind: Name = Field("", description=f"One of {', '.join(TRANSPORTS)}. Left out, the URL decides.")
     secret: str = Field(
         "", max_length=4_000, pattern=r"^[ -~]*$", description="A signing secret, key or token."
     )

@@ -111,23 +111,3 @@ class SilenceOut(Schema):
     actor: str
     created_at: datetime
     until: datetime
-
-
-class Listing(Schema):
-    next: str | None
-
-
-class AlertList(Listing):
-    items: list[AlertOut]
-
-
-class RuleList(Listing):
-    items: list[RuleOut]
-
-
-class ChannelList(Listing):
-    items: list[ChannelOut]
-
-
-class SilenceList(Listing):
-    items: list[SilenceOut]

@@ -6,12 +6,9 @@ from typing import Any
 
 import re2
 
-from triage.diagnosis.advice import ADVICE, Advice
 from triage.diagnosis.chain import chain_of
 from triage.diagnosis.stacks import Link
 from triage.diagnosis.types import Error, UserRule
-
-__all__ = ["ADVICE", "Advice", "check_pattern", "first_match", "matches"]
 
 MAX_PATTERN = 2000
 
