@@ -12,7 +12,7 @@ from benchmarks import brokers, intake, scale, soak  # noqa: E402
 from benchmarks.clients import CLIENTS  # noqa: E402
 from tests.servers.sqs import ENVIRONMENT  # noqa: E402
 
-USUAL = [*CLIENTS, "intake", "scale"]
+USUAL = [*CLIENTS, "intake", "scale", "wide"]
 
 parser = argparse.ArgumentParser(prog="make bench")
 parser.add_argument("parts", nargs="*", help=f"of {', '.join(USUAL)} (the default) and soak")
@@ -20,6 +20,7 @@ parser.add_argument("--count", type=int, default=100_000, help="messages in each
 parser.add_argument("--runs", type=int, default=3)
 parser.add_argument("--entries", type=int, default=1_000_000, help="entries for `scale`")
 parser.add_argument("--events", type=int, default=1_000_000, help="events for `scale`")
+parser.add_argument("--copies", type=int, default=0, help="how often `scale` then copies its entries")
 parser.add_argument("--minutes", type=float, default=20, help="the length of `soak`")
 arguments = parser.parse_args()
 os.environ.update(ENVIRONMENT)
@@ -30,7 +31,9 @@ for part in arguments.parts or USUAL:
     elif part == "intake":
         intake.run(arguments.count, arguments.runs)
     elif part == "scale":
-        scale.run(arguments.entries, arguments.events)
+        scale.run(arguments.entries, arguments.events, arguments.copies)
+    elif part == "wide":
+        scale.run_wide()
     elif part == "soak":
         soak.run(arguments.minutes)
     else:

@@ -23,18 +23,21 @@ def run(name: str, count: int, runs: int) -> None:
     kind = CLIENTS[name]
     failures = list(data.failures(int(count * kind.share)))
     rates = defaultdict(list)
-    with kind.server() as server, Stack() as stack:
+    with kind.server() as server:
         for _ in range(runs):
-            for side, measure in (("bare", _bare), ("product", _product)):
-                client = kind(server)
-                client.fill(failures)
-                settle(stack)
-                for path, rate in measure(stack, client, failures).items():
-                    rates[path, side].append(rate)
-                client.empty()
-        for path in ("collect", "requeue"):
-            compare(f"{name}: {path} {len(failures):,}", rates[path, "product"], rates[path, "bare"])
-        print(f"{name}: memory afterwards {memory(stack):,.0f} MiB", flush=True)
+            # A new installation each time, so that indexing one run's entries does not slow the next.
+            with Stack() as stack:
+                for side, measure in (("bare", _bare), ("product", _product)):
+                    client = kind(server)
+                    client.fill(failures)
+                    settle(stack)
+                    for path, rate in measure(stack, client, failures).items():
+                        rates[path, side].append(rate)
+                    client.empty()
+                used = memory(stack)
+    for path in ("collect", "requeue"):
+        compare(f"{name}: {path} {len(failures):,}", rates[path, "product"], rates[path, "bare"])
+    print(f"{name}: memory afterwards {used:,.0f} MiB", flush=True)
 
 
 def _bare(stack: Stack, client, failures: list[data.Failure]) -> dict[str, float]:
@@ -66,7 +69,6 @@ def _product(stack: Stack, client, failures: list[data.Failure]) -> dict[str, fl
         while _stored(database, desk) < len(failures):
             time.sleep(0.05)
         collected = (len(failures) - before) / (time.perf_counter() - started)
-        settle(stack)
         started, action_id = time.perf_counter(), desk.start(ramp=False)
         while not database.execute(
             "SELECT FROM dlq_action WHERE id = %s AND wake_at IS NULL", [action_id]

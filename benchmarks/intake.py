@@ -4,6 +4,7 @@ import http.client
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -45,32 +46,40 @@ def in_batches(line: Callable[[data.Failure, str], bytes], name: str, count: int
 
 
 def run(count: int, runs: int) -> None:
-    with Stack() as stack, _bare_site(stack) as bare_port:
-        desk = Desk(stack, {"name": "pushed", "url": f"http://127.0.0.1:{bare_port}/one"})
-        dsn = urlsplit(desk.call("POST", "services", 201, json={"name": "billing"})["dsn"])
-        sentry = {"X-Sentry-Auth": f"Sentry sentry_version=7, sentry_key={dsn.username}"}
-
-        def measure(title, path, bare_path, headers, make, items, senders) -> None:
-            ours, theirs = [], []
-            for seed in range(runs):
-                bodies = make(f"{title} {seed}")
-                for rates, port, where in ((theirs, bare_port, bare_path), (ours, stack.port, path)):
+    envelopes = [data.envelope(each) for each in data.failures(count // 5, "envelopes")]
+    events = in_batches(data.event_line, "billing", count, "events")
+    entries = in_batches(data.entry_line, "pushed", count, "entries")
+    rates = defaultdict(list)
+    for _ in range(runs):
+        # A new installation each time, with entries last: indexing them would slow what follows.
+        with Stack() as stack, _bare_site(stack) as bare_port:
+            desk = Desk(stack, {"name": "pushed", "url": f"http://127.0.0.1:{bare_port}/one"})
+            dsn = urlsplit(desk.call("POST", "services", 201, json={"name": "billing"})["dsn"])
+            sentry = {"X-Sentry-Auth": f"Sentry sentry_version=7, sentry_key={dsn.username}"}
+            for title, path, bare_path, headers, bodies, items, senders in (
+                (
+                    "sentry envelopes",
+                    f"/api{dsn.path}/envelope/",
+                    "/one",
+                    sentry,
+                    envelopes,
+                    len(envelopes),
+                    8,
+                ),
+                ("pushed events", "/api/v1/events", "/lines", ndjson_headers(stack), events, count, 2),
+                ("pushed entries", "/api/v1/entries", "/lines", ndjson_headers(stack), entries, count, 2),
+            ):
+                for side, port, where in (("bare", bare_port, bare_path), ("product", stack.port, path)):
                     settle(stack)
-                    rates.append(items / seconds(lambda: post(port, where, headers, bodies, senders)))  # noqa: B023
-            compare(f"{title} {items:,}", ours, theirs)
-
-        few = count // 10
-        envelopes = lambda seed: [data.envelope(each) for each in data.failures(few, seed)]  # noqa: E731
-        measure("sentry envelopes", f"/api{dsn.path}/envelope/", "/one", sentry, envelopes, few, 8)
-        for what, line, name in (
-            ("entries", data.entry_line, "pushed"),
-            ("events", data.event_line, "billing"),
-        ):
-            make = partial(in_batches, line, name, count)
-            measure(f"pushed {what}", f"/api/v1/{what}", "/lines", ndjson_headers(stack), make, count, 2)
-        with connect(stack) as database:
-            stored = database.execute("SELECT count(*) FROM errors_event").fetchone()[0]
-        assert stored == runs * (few + count), stored
+                    took = seconds(partial(post, port, where, headers, bodies, senders))
+                    rates[f"{title} {items:,}", side].append(items / took)
+            with connect(stack) as database:
+                assert database.execute("SELECT count(*) FROM errors_event").fetchone()[0] == count + len(
+                    envelopes
+                )
+            assert desk.source()["depth"] == count
+    for title in dict.fromkeys(title for title, _ in rates):
+        compare(title, rates[title, "product"], rates[title, "bare"])
 
 
 @contextmanager

@@ -5,6 +5,8 @@ import statistics
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import product
 from urllib.parse import urlsplit
 
 import requests
@@ -33,31 +35,82 @@ _DISK = """
 """
 
 
-def run(entries: int, events: int) -> None:
+def run(entries: int, events: int, copies: int) -> None:
+    """With `copies`, the entries are then multiplied in SQL, and timed once more without a search index."""
     with Stack() as stack, Service() as service:
-        print(f"idle memory {memory(stack):,.0f} MiB")
-        stack.stop()
-        print(f"start-up {seconds(stack.start):.1f} s")
-        desk, browser = Desk(stack, {"name": "orders", "url": service.url}), _logged_in(stack)
-        _load(stack, SMALL, SMALL, "small")
-        desk.run("skip", ids=desk.ids()[:100], note="Old.")
-        settle(stack)
-        small = _time_pages(stack, browser)
+        desk, browser = _begin(stack, service.url)
+        columns = {f"{SMALL:,}": _time_pages(stack, browser)}
         _load(stack, entries - SMALL, events - SMALL, "large")
         print(
             f"search before indexing {_time(stack, browser, '/api/v1/entries?q=' + _word('large'), 1):,.0f} ms"
         )
         print(f"indexing the rest {seconds(lambda: settle(stack)):,.0f} s", flush=True)
         _report_disk(stack, entries, events)
-        large = _time_pages(stack, browser)
-        busy = _time_pages_while_loading(stack, browser)
-        print(f"{'p95 in ms':44} {SMALL:>9,} {entries:>10,} {'ratio':>6} {'loading':>8}")
-        for path in PATHS:
-            print(
-                f"{path:44} {small[path]:9.0f} {large[path]:10.0f} {large[path] / small[path]:6.1f} {busy[path]:8.0f}"
-            )
+        columns[f"{entries:,}"] = _time_pages(stack, browser)
         _time_actions(stack, desk)
-        _time_many_sources(stack, browser, service.url)
+        columns["loading"] = _time_pages_while_loading(stack, browser)
+        _print(columns)
+        if copies:
+            _multiply(stack, entries, copies)
+            unsearched = [path for path in PATHS if "entries/?q=" not in path and "entries?q=" not in path]
+            _print({f"{desk.source()['depth']:,}": _time_pages(stack, browser, unsearched)})
+            _time_actions(stack, desk, claim=False)
+
+
+def run_wide() -> None:
+    with Stack() as stack, Service() as service:
+        _, browser = _begin(stack, service.url)
+        for n in range(1_000):
+            desk = Desk(stack, {"name": f"source-{n}", "url": service.url})
+            errors = [
+                {"type": "KeyError", "message": f"cause {k}", "fingerprint": f"{n} {k}"} for k in range(100)
+            ]
+            desk.push([{"body": "x", "error": error} for error in errors])
+        settle(stack)
+        _print({"wide": _time_pages(stack, browser)})
+
+
+def _begin(stack: Stack, url: str) -> tuple[Desk, requests.Session]:
+    stack.stop()
+    print(f"start-up {seconds(stack.start):.1f} s")
+    desk, browser = Desk(stack, {"name": "orders", "url": url}), _logged_in(stack)
+    time.sleep(5)
+    print(f"idle memory {memory(stack):,.0f} MiB", flush=True)
+    _load(stack, SMALL, SMALL, "small")
+    desk.run("skip", ids=desk.ids()[:100], note="Old.")
+    settle(stack)
+    return desk, browser
+
+
+def _print(columns: dict[str, dict[str, float]]) -> None:
+    print(f"{'p95 in ms':44}", *(f"{title:>10}" for title in columns))
+    for path in next(iter(columns.values())):
+        print(f"{path:44}", *(f"{column[path]:10.0f}" for column in columns.values()), flush=True)
+
+
+def _multiply(stack: Stack, entries: int, copies: int) -> None:
+    """Each copy has ids, identities and times of its own. Pushing them would take hours with indexing."""
+    changes = {
+        "dlq_entry": {"id": "id + {offset}", "failed_at": "failed_at - interval '{copy} hours'"},
+        "dlq_revision": {
+            "entry_id": "entry_id + {offset}",
+            "identity": "substr(sha256(identity || '{copy}'), 1, 16)",
+        },
+    }
+    changes["dlq_revision"]["message_id"] = "message_id || '-{copy}'"
+    with connect(stack) as database:
+        (last,) = database.execute("SELECT max(id) FROM dlq_entry").fetchone()
+        for copy, (table, changed) in product(range(1, copies + 1), changes.items()):
+            names = [column.name for column in database.execute(f"SELECT * FROM {table} LIMIT 0").description]
+            values = ", ".join(changed.get(name, name) for name in names).format(
+                offset=copy * last, copy=copy
+            )
+            database.execute(
+                f"INSERT INTO {table} SELECT {values} FROM {table} WHERE {next(iter(changed))} <= {entries}"
+            )
+            database.execute("DELETE FROM search_stale")  # so that indexing does not run beside the timing
+        database.execute("SELECT setval('dlq_entry_id_seq', max(id)) FROM dlq_entry")
+        database.execute("VACUUM ANALYZE dlq_entry")
 
 
 def _logged_in(stack: Stack) -> requests.Session:
@@ -99,7 +152,7 @@ def _time(stack: Stack, browser: requests.Session, path: str, samples: int) -> f
     return 1000 * statistics.quantiles([seconds(get) for _ in range(samples)], n=20, method="inclusive")[-1]
 
 
-def _time_pages(stack: Stack, browser: requests.Session) -> dict[str, float]:
+def _time_pages(stack: Stack, browser: requests.Session, paths: list[str] = PATHS) -> dict[str, float]:
     def newest(what: str) -> int:
         return wait_for(lambda: stack.api("GET", f"{what}?limit=1").json()["items"])[0]["id"]
 
@@ -108,7 +161,7 @@ def _time_pages(stack: Stack, browser: requests.Session) -> dict[str, float]:
     values = {"entry": newest("entries"), "event": newest("events"), "action": newest("actions")}
     values |= {"alert": newest("alerts"), "group": group, "word": _word("small")}
     values["correlation"] = next(data.failures(1, "events small")).id[::-1]
-    return {path: _time(stack, browser, path.format(**values), SAMPLES) for path in PATHS}
+    return {path: _time(stack, browser, path.format(**values), SAMPLES) for path in paths}
 
 
 def _time_pages_while_loading(stack: Stack, browser: requests.Session) -> dict[str, float]:
@@ -135,30 +188,21 @@ def _report_disk(stack: Stack, entries: int, events: int) -> None:
             print(f"disk {database.execute(_DISK, [tables]).fetchone()[0] / count:,.0f} bytes an {what}")
 
 
-def _time_actions(stack: Stack, desk: Desk) -> None:
-    settle(stack)
+def _time_actions(stack: Stack, desk: Desk, *, claim: bool = True) -> None:
     with connect(stack) as database:
         found = database.execute("SELECT id FROM dlq_entry WHERE state = 'open' ORDER BY id LIMIT 100000")
         ids = [id_ for (id_,) in found]
     for action in ("annotate", "skip", "reopen"):
-        print(f"{action} {len(ids):,}: {seconds(lambda: desk.run(action, ids=ids, note='Why.')):.1f} s")  # noqa: B023
+        print(f"{action} {len(ids):,}: {seconds(partial(desk.run, action, ids=ids, note='Why.')):.1f} s")
     desk.call("POST", "kill-switch", json={"on": True})
     depth = desk.source()["depth"]
-    print(f"preview {depth:,}: {seconds(desk.preview):.1f} s")
+    print(f"preview {depth:,}: {seconds(desk.preview):.1f} s", flush=True)
     started, action_id = time.perf_counter(), desk.start()
-    print(f"ask to requeue {depth:,}: {time.perf_counter() - started:.2f} s")
-    wait_for(lambda: time.sleep(0.5) or "kill switch" in desk.action(action_id)["reason"], 3600)
-    print(f"claim them: {time.perf_counter() - started:.0f} s; memory {memory(stack):,.0f} MiB", flush=True)
-
-
-def _time_many_sources(stack: Stack, browser: requests.Session, url: str) -> None:
-    for n in range(1_000):
-        desk = Desk(stack, {"name": f"source-{n}", "url": url})
-        errors = [
-            {"type": "KeyError", "message": f"cause {k}", "fingerprint": f"{n} {k}"} for k in range(100)
-        ]
-        desk.push([{"body": "x", "error": error} for error in errors])
-    settle(stack)
-    print("p95 in ms with 1,000 sources and 100,000 groups more")
-    for path, ms in sorted(_time_pages(stack, browser).items(), key=lambda each: -each[1]):
-        print(f"{path:44} {ms:9.0f}")
+    print(f"ask to requeue {depth:,}: {time.perf_counter() - started:.2f} s", flush=True)
+    if claim:
+        wait_for(lambda: time.sleep(0.5) or "kill switch" in desk.action(action_id)["reason"], 3600)
+        print(
+            f"claim them: {time.perf_counter() - started:.0f} s; memory {memory(stack):,.0f} MiB", flush=True
+        )
+    desk.control(action_id, "cancel")
+    wait_for(lambda: time.sleep(0.5) or desk.action(action_id)["finished_at"], 3600)

@@ -1,11 +1,12 @@
 import time
 
+from dlq.models import Action
 from dlq.search import index
 from dlq.search.loading import Lens
 from triage import sql
 from triage.scheduling import every
 
-# Arrivals a second beyond which collecting needs the processor more than search does.
+# Arrivals a second, or entries in a running action, beyond which moving messages needs the processor more than search does.
 FLOOD = 2000
 _ARRIVALS = """
 SELECT coalesce(sum(bit_count(entries)), 0) FROM search_stale
@@ -18,10 +19,15 @@ def build_index() -> bool:
     """Build for about a second. In a flood, build one block a round, which still makes progress."""
     lens = Lens.current()
     blocks = index.due(lens)
-    flooded = bool(blocks) and sql.rows(_ARRIVALS)[0][0] > FLOOD
+    flooded = bool(blocks) and _flooded()
     until = time.monotonic() + 1
     for block in blocks:
         index.build(block, lens)
         if flooded or time.monotonic() > until:
             return not flooded
     return False
+
+
+def _flooded() -> bool:
+    at_full_speed = Action.objects.filter(finished_at=None, state=Action.State.RUNNING, reason="", rate=None)
+    return sql.rows(_ARRIVALS)[0][0] > FLOOD or at_full_speed.filter(total__gt=FLOOD).exists()
