@@ -6,7 +6,7 @@ from dlq.search.loading import Lens
 from triage import sql
 from triage.scheduling import every
 
-# Arrivals a second, or entries in a running action, beyond which moving messages needs the processor more than search does.
+# Beyond this many arrivals a second, or entries in a running action, search can wait for the processor.
 FLOOD = 2000
 _ARRIVALS = """
 SELECT coalesce(sum(bit_count(entries)), 0) FROM search_stale
