@@ -1,12 +1,12 @@
 """Settling unknown outcomes without a person: find the message, or resend it under a de-duplicated id."""
 
+import random
 from contextlib import closing
 from datetime import timedelta
-from itertools import groupby
 
 import structlog
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, Max
 from django.utils import timezone
 
 from dlq import switches
@@ -20,24 +20,24 @@ log = structlog.get_logger()
 
 GIVE_UP_AFTER = timedelta(minutes=15)
 MOST_RESENDS = 2
+_ALWAYS_LOOK_FOR = timedelta(seconds=30)
+_MOST_AT_ONCE = 5_000
 
 
 def settle_unknown() -> None:
-    unsettled = Attempt.objects.filter(mark__isnull=False)
-    unsettled.filter(finished_at__lt=timezone.now() - GIVE_UP_AFTER).update(mark=None)
-    attempts = unsettled.order_by("source", "action", "mark")[:5_000]
+    """Newest first, and older batches ever more rarely: most of those never left, and must not crowd out the rest."""
+    now, unsettled = timezone.now(), Attempt.objects.filter(mark__isnull=False)
+    unsettled.filter(finished_at__lt=now - GIVE_UP_AFTER).update(mark=None)
+    batches = (
+        unsettled.values_list("source", "action", "mark").annotate(at=Max("finished_at")).order_by("-at")
+    )
     unreachable: set[int] = set()
-    for (source_id, action_id, mark), batch in groupby(
-        attempts, lambda a: (a.source_id, a.action_id, a.mark)
-    ):
+    for source_id, action_id, mark, at in batches:
+        if source_id in unreachable or random.random() * (now - at) > _ALWAYS_LOOK_FOR:
+            continue
+        attempts = list(unsettled.filter(source=source_id, action=action_id, mark=mark)[:_MOST_AT_ONCE])
         try:
-            if source_id not in unreachable:
-                _settle(
-                    Source.objects.get(pk=source_id),
-                    Action.objects.get(pk=action_id),
-                    mark or "",
-                    list(batch),
-                )
+            _settle(Source.objects.get(pk=source_id), Action.objects.get(pk=action_id), mark or "", attempts)
         except (BrokerError, Problem) as error:
             unreachable.add(source_id)
             log.info("cannot settle yet", action=action_id, problem=str(error))

@@ -8,12 +8,12 @@ from django.utils import timezone
 
 from dlq import counts, retention, showing, sources
 from dlq.actions import control, progress, runner
-from dlq.brokers.base import Delivery
+from dlq.brokers.base import Delivery, Result
 from dlq.collecting.collector import store_deliveries
 from dlq.conventions import read
 from dlq.message import Header, Message
 from dlq.models import Entry, Revision, Source
-from dlq.requeue import watch
+from dlq.requeue import settling, watch
 from tests.dlq import engine
 from triage.problems import Problem
 
@@ -210,3 +210,27 @@ def test_a_long_error_is_not_cut_in_the_middle_of_a_card_number(source):
 def test_an_unset_time_counts_as_now(source):
     engine.push({"body": "x", "failed_at": "0001-01-01T00:00:00+02:00"})
     assert Entry.objects.get().failed_at > timezone.now() - timedelta(minutes=1)
+
+
+def test_a_lost_outcome_is_settled_by_finding_the_record_however_many_are_never_found(kafka_rig):
+    engine.connect(kafka_rig.url, queue=kafka_rig.queue)
+    engine.push(*[{"body": "x", "origin": kafka_rig.origin}] * 3)
+    never_left, arrived = (
+        (ids := list(Entry.objects.order_by("id").values_list("id", flat=True)))[:2],
+        ids[2:],
+    )
+    # A worker that dies before or after publishing leaves just what skipping these calls does.
+    with mock.patch("dlq.requeue.batch._record"):
+        with mock.patch(
+            "dlq.requeue.turn.Turn.send", lambda turn, sender, messages, following: [Result("sent")] * 2
+        ):
+            run("requeue", ids=never_left)
+        run("requeue", ids=arrived)
+    with mock.patch("dlq.requeue.settling._MOST_AT_ONCE", 2):
+        settling.settle_unknown()
+    assert list(Entry.objects.order_by("id").values_list("state", flat=True)) == [
+        "unknown",
+        "unknown",
+        "requeued",
+    ]
+    assert len(kafka_rig.take(2, 0.5)) == 1

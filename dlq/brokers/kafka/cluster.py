@@ -112,9 +112,13 @@ class Cluster:
         def ask(group: str) -> dict[int, int]:
             own = {"group.id": group, "enable.auto.commit": False}
             with closing(self.problems.client(Consumer, own)) as consumer, self.problems.explained():
-                found = consumer.committed(
-                    [TopicPartition(topic, at) for at in wanted], timeout=CONNECT_SECONDS
-                )
+                try:
+                    found = consumer.committed([TopicPartition(topic, at) for at in wanted], CONNECT_SECONDS)
+                except KafkaException:
+                    # A missing permission only times out here; the reason waits in the consumer's queue.
+                    if (event := consumer.poll(0)) is not None and (error := event.error()):
+                        raise KafkaException(error) from None
+                    raise
             return {at.partition: at.offset for at in found if at.offset >= 0}
 
         with ThreadPoolExecutor(_GROUPS_AT_ONCE) as threads:
