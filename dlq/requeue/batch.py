@@ -42,7 +42,8 @@ class Batch:
     new_bodies: dict[int, bytes | None] = field(default_factory=dict)
 
 
-def send(lease: Lease, action: Action, batch: Batch, turn: Turn) -> None:
+def send(lease: Lease, action: Action, batch: Batch, turn: Turn) -> bool:
+    """Says whether all of it was sent."""
     source = batch.source
     sender: Sender | None = None
     mark = ""
@@ -56,13 +57,14 @@ def send(lease: Lease, action: Action, batch: Batch, turn: Turn) -> None:
         sender = None
         batch.results = {entry.id: Result("refused", str(error)) for entry in batch.entries}
     if not _commit_attempts(lease, action, batch, mark):
-        return
+        return False
     if sender:
         results = turn.send(sender, list(batch.messages.values()), batch.following)
         batch.results.update(zip(batch.messages, results, strict=True))
     if any(result.outcome != "sent" and not result.harmless for result in batch.results.values()):
         turn.disconnect(source.pk)
     _record(action, batch, mark)
+    return all(result.outcome == "sent" for result in batch.results.values())
 
 
 def _fill(batch: Batch, action: Action, turn: Turn) -> None:

@@ -18,6 +18,8 @@ from triage.resilience import Bucket
 
 _POLL = 0.5
 _LOOK_AHEAD = 100
+# While every send succeeds, bounces are counted this often. Pause and kill switch are checked for each batch.
+_STREAM_SECONDS = 0.2
 
 
 def step(lease: Lease, action: Action, turn: Turn) -> float:
@@ -80,10 +82,17 @@ def _send(lease: Lease, action: Action, current: WaveProgress, turn: Turn) -> fl
     source = Source.objects.get(pk=first[0].source_id)
     if action.kind == Kind.GIVE_BACK and source.still_collected:
         return _wait(lease, Action.State.RUNNING, f"Waiting for the collector of {source.name} to stop.")
-    return _send_batch(lease, action, wave, source, room, turn)
+    streaming = wave.size is None and not action.rate
+    until = time.monotonic() + (_STREAM_SECONDS if streaming else 0)
+    while (wait := _send_batch(lease, action, wave, source, room, turn)) is None and time.monotonic() < until:
+        pass
+    return wait or 0
 
 
-def _send_batch(lease: Lease, action: Action, wave: Wave, source: Source, room: int, turn: Turn) -> float:
+def _send_batch(
+    lease: Lease, action: Action, wave: Wave, source: Source, room: int, turn: Turn
+) -> float | None:
+    """Returns None if all of a batch was sent, so that another may follow at once."""
     size = adapter(source.scheme).batch_size
     others = [source_id for source_id in action.source_ids if source_id != source.pk]
     head = queue.head(action, max(2 * size, _LOOK_AHEAD), others)
@@ -94,12 +103,11 @@ def _send_batch(lease: Lease, action: Action, wave: Wave, source: Source, room: 
         return 0
     if action.rate and not (entries := entries[: _take_tokens(action, action.rate, len(entries))]):
         return max(0.02, (1 - action.bucket["tokens"]) / action.rate)
-    if entries:
-        following = [] if action.rate or wave.size else firsts[len(entries) :]
-        batch.send(lease, action, batch.Batch(source, wave, entries, following[:size]), turn)
+    following = [] if action.rate or wave.size else firsts[len(entries) :]
+    sent = entries and batch.send(lease, action, batch.Batch(source, wave, entries, following[:size]), turn)
     if action.ramp and wave.number == action.first_wave and len(entries) == len(firsts) < len(head):
         return _close(wave)  # the first wave never carries two entries of one key
-    return 0
+    return None if sent else 0
 
 
 def _take_tokens(action: Action, rate: float, wanted: int) -> int:

@@ -38,7 +38,7 @@ def pack(data: bytes, fingerprint_id: int) -> bytes:
     return _packer(fingerprint_id).pack(data)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=256)
 def _unpacker(fingerprint_id: int, thread: int) -> zstandard.ZstdDecompressor:
     return zstandard.ZstdDecompressor(dict_data=_packer(fingerprint_id).dictionary)
 
