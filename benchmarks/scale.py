@@ -1,6 +1,7 @@
 """Every page, list call and bulk action, first with 10,000 entries and events and then with very many."""
 
 import re
+import secrets
 import statistics
 import threading
 import time
@@ -117,8 +118,8 @@ def _logged_in(stack: Stack) -> requests.Session:
     browser = requests.Session()
     link = re.findall(rf"{re.escape(stack.url)}/setup/\S+", stack.log)[-1]
     page = browser.get(link, timeout=60)
-    password = "a benchmark's password"
-    form = {"username": "bench", "password1": password, "password2": password}
+    password = secrets.token_urlsafe()
+    form = {"username": "bench", "password": password, "current": password}
     browser.post(page.url, form | {"csrfmiddlewaretoken": browser.cookies["csrftoken"]}, timeout=60)
     browser.headers["Authorization"] = f"Bearer {stack.token()}"
     return browser

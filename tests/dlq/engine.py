@@ -1,6 +1,7 @@
 """Running actions on the test's own thread, so that a test can step in between any two steps."""
 
-from contextlib import closing
+from contextlib import closing, suppress
+from unittest import mock
 
 import msgspec
 
@@ -13,6 +14,15 @@ from dlq.requeue.turn import Turn
 from triage.access.roles import Actor, Role
 
 ADMIN = Actor("admin", Role.ADMIN)
+
+
+class Died(BaseException):
+    pass
+
+
+def dying(at="dlq.requeue.batch._record"):
+    """The worker dies on reaching this function: by default after publishing, before recording."""
+    return mock.patch(at, side_effect=Died)
 
 
 def connect(url, **settings):
@@ -32,7 +42,7 @@ def work(action, steps=1_000):
     """Step until the action waits or rests, or the steps are used up."""
     lease = Lease(action.pk)
     if lease.acquire():
-        with closing(Turn()) as turn:
+        with closing(Turn()) as turn, suppress(Died):
             while steps and runner.step(lease, turn) == 0:
                 steps -= 1
         lease.release()

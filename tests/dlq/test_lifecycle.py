@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from dlq import counts, retention, showing, sources
 from dlq.actions import control, progress, runner
-from dlq.brokers.base import Delivery, Result
+from dlq.brokers.base import Delivery
 from dlq.collecting.collector import store_deliveries
 from dlq.conventions import read
 from dlq.message import Header, Message
@@ -219,13 +219,13 @@ def test_a_lost_outcome_is_settled_by_finding_the_record_however_many_are_never_
         (ids := list(Entry.objects.order_by("id").values_list("id", flat=True)))[:2],
         ids[2:],
     )
-    # A worker that dies before or after publishing leaves just what skipping these calls does.
-    with mock.patch("dlq.requeue.batch._record"):
-        with mock.patch(
-            "dlq.requeue.turn.Turn.send", lambda turn, sender, messages, following: [Result("sent")] * 2
-        ):
-            run("requeue", ids=never_left)
-        run("requeue", ids=arrived)
+    for chosen, death in (
+        (never_left, engine.dying("dlq.requeue.turn.Turn.send")),
+        (arrived, engine.dying()),
+    ):
+        with death:
+            action = run("requeue", ids=chosen)
+        engine.work(action)
     with mock.patch("dlq.requeue.settling._MOST_AT_ONCE", 2):
         settling.settle_unknown()
     assert list(Entry.objects.order_by("id").values_list("state", flat=True)) == [

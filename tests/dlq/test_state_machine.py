@@ -2,7 +2,6 @@
 
 from collections import Counter
 from contextlib import nullcontext, suppress
-from unittest import mock
 
 import pytest
 from django.db import connection, transaction
@@ -58,8 +57,7 @@ class Entries(RuleBasedStateMachine):
     @rule(n=pick, status=st.sampled_from([200, 200, 400, 500]), steps=st.integers(1, 6), dies=st.booleans())
     def work(self, n, status, steps, dies):
         self.service.answer = lambda handler, request: status
-        # A worker that dies between publishing and recording leaves just what skipping the record does.
-        with mock.patch("dlq.requeue.batch._record") if dies else nullcontext():
+        with engine.dying() if dies else nullcontext():
             for action in self.actions[-1 - n % 2 :][:1]:
                 for _ in range(steps):
                     engine.work(action, 1)
