@@ -119,7 +119,7 @@ def _logged_in(stack: Stack) -> requests.Session:
     link = re.findall(rf"{re.escape(stack.url)}/setup/\S+", stack.log)[-1]
     page = browser.get(link, timeout=60)
     password = secrets.token_urlsafe()
-    form = {"username": "bench", "password": password, "current": password}
+    form = {"username": "bench", "password": password}
     browser.post(page.url, form | {"csrfmiddlewaretoken": browser.cookies["csrftoken"]}, timeout=60)
     browser.headers["Authorization"] = f"Bearer {stack.token()}"
     return browser
