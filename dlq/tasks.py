@@ -5,11 +5,12 @@ from django.db import close_old_connections
 
 from dlq.actions import runner
 from triage.celery import app
-from triage.processes import surviving
+from triage.processes import expect_batches, surviving
 
 
 @app.task  # type: ignore[untyped-decorator]
 def advance(action_id: int) -> None:
+    expect_batches()
     close_old_connections()
     with surviving(f"action {action_id}"):
         runner.advance(action_id)

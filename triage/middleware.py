@@ -20,6 +20,9 @@ class Boundary:
         structlog.contextvars.bind_contextvars(correlation_id=correlation_id)
         response = self._answer(request)
         response["X-Correlation-Id"] = correlation_id
+        # A request sits in reference cycles, and its body must not wait for the garbage collector with it.
+        for name in ("_body", "_stream"):
+            vars(request).pop(name, None)
         return response
 
     def _answer(self, request: HttpRequest) -> HttpResponse:

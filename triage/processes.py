@@ -1,5 +1,6 @@
 """What the long-running roles share."""
 
+import gc
 import signal
 import threading
 from collections.abc import Iterator
@@ -19,6 +20,11 @@ def stop_on_signals() -> threading.Event:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     return stop
+
+
+def expect_batches() -> None:
+    """A batch is thousands of short-lived objects in no cycle, which by default would be scanned many times."""
+    gc.set_threshold(20_000)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Django settings. What a deployment may change comes from the environment: see docs/configuration.md."""
 
-import gc
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,9 +10,6 @@ from triage.access.settings import *  # noqa: F403
 from triage.stack import locate
 
 env = environ.Env()
-
-# A batch makes thousands of short-lived objects and no cycles; by default the collector would keep scanning them.
-gc.set_threshold(50_000)
 
 SECRET_KEY = locate.secret_key()
 BASE_URL = locate.base_url().rstrip("/")

@@ -7,13 +7,14 @@ from dlq.collecting.collector import Collector
 from dlq.models import Source
 from triage import sql
 from triage.models import Heartbeat
-from triage.processes import surviving
+from triage.processes import expect_batches, surviving
 
 _DATABASE_THREADS = 4
 _ROUND_SECONDS = 0.5
 
 
 def run_until(stop: threading.Event) -> None:
+    expect_batches()
     collectors: dict[int, Collector] = {}
     with ThreadPoolExecutor(_DATABASE_THREADS) as database:
         while not stop.is_set():

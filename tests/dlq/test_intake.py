@@ -1,6 +1,7 @@
 """`POST entries`, and what the API says about entries and actions before any worker has run."""
 
 import base64
+import io
 import json
 
 import pytest
@@ -69,6 +70,11 @@ def test_null_counts_as_left_out(api, http_service):
     assert push(api, {"body": None, "body_base64": "eA==", "error": "boom"}).status_code == 201
     action = api("POST", "actions", {"action": "requeue", "filter": {"source": "hooks"}, "ramp": None}).json()
     assert (action["ramp"], action["total"]) == (True, 1)
+
+
+def test_a_request_lets_go_of_its_body_with_its_answer(api):
+    request = push(api, {"body": "x" * 100_000}).wsgi_request
+    assert not [value for value in vars(request).values() if type(value) in (bytes, io.BytesIO)]
 
 
 def test_deep_nesting_is_refused(api):
