@@ -12,7 +12,7 @@ from dlq import counts
 from dlq.models import Source
 from runbooks.models import Runbook
 from triage.charts import TimeRange
-from triage.diagnosis.advice import ADVICE, Advice
+from triage.diagnosis.advice import Advice
 from triage.diagnosis.types import ErrorClass
 from triage.errors import changes, trends
 from triage.errors.groups import runbook_of
@@ -42,7 +42,7 @@ class CauseRow:
 
     @property
     def advice(self) -> Advice:
-        return ADVICE[ErrorClass(self.group.error_class)]
+        return self.group.advice
 
     @property
     def arriving(self) -> bool:

@@ -17,8 +17,7 @@ from triage.access.roles import Role, actor_of, requires
 from triage.alerts import history, metrics, notices, sources
 from triage.alerts.lifecycle import TOP_CAUSES
 from triage.alerts.models import RANK, Alert, Channel, Rule
-from triage.diagnosis.advice import ADVICE, Advice
-from triage.diagnosis.types import ErrorClass
+from triage.diagnosis.advice import Advice
 from triage.errors import changes
 from triage.errors.models import Group
 from triage.models import Heartbeat
@@ -37,7 +36,7 @@ class CauseRow:
 
     @property
     def advice(self) -> Advice:
-        return ADVICE[ErrorClass(self.group.error_class)]
+        return self.group.advice
 
 
 def _by_urgency() -> QuerySet[Alert]:

@@ -8,8 +8,6 @@ from ninja import Field, Query, Router, Schema
 
 from triage.access.bearer import OPERATOR, VIEWER
 from triage.access.roles import View, actor_of
-from triage.diagnosis.advice import ADVICE
-from triage.diagnosis.types import ErrorClass
 from triage.errors import changes, groups, listing
 from triage.errors.api.events import Strict
 from triage.errors.models import Group
@@ -61,7 +59,7 @@ class GroupDetail(GroupOut):
 
     @staticmethod
     def resolve_advice(group: Group) -> str:
-        return ADVICE[ErrorClass(group.error_class)].response
+        return group.advice.response
 
     @staticmethod
     def resolve_runbook_url(group: Group) -> str:

@@ -6,6 +6,7 @@ from django.db.models import F, Max, OuterRef, Q, Subquery, Sum
 from django.db.models.functions import Coalesce, Greatest
 from django.utils import timezone
 
+from triage.diagnosis.advice import ADVICE, Advice
 from triage.diagnosis.types import ErrorClass
 from triage.models import Counter
 
@@ -95,6 +96,10 @@ class Group(models.Model):
 
     def get_absolute_url(self) -> str:
         return f"/groups/{self.pk}/"
+
+    @property
+    def advice(self) -> Advice:
+        return ADVICE[ErrorClass(self.error_class)]
 
     @property
     def began_at(self) -> datetime:

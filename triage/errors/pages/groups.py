@@ -8,7 +8,6 @@ from django.views.decorators.http import require_http_methods, require_safe
 
 from triage.access.roles import Actor, Role, requires
 from triage.charts import time_range
-from triage.diagnosis.advice import ADVICE
 from triage.diagnosis.types import ErrorClass
 from triage.errors import changes, grouping, groups, listing, policy, showing, trends
 from triage.errors.models import ErrorCode, Group
@@ -57,7 +56,7 @@ def group_page(request: HttpRequest, group_id: int) -> HttpResponse:
     error = events.items[0].report.error if events.items else grouping.samples_of([group]).get(group.pk)
     context = {
         "group": group,
-        "advice": ADVICE[ErrorClass(group.error_class)],
+        "advice": group.advice,
         "runbook": groups.runbook_of(group),
         "catalogued": ErrorCode.objects.filter(code=group.code).first() if group.code else None,
         "suspect": changes.change_before(group),
