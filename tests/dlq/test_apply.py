@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/configuration.md").read_text()
 EXAMPLE = MANUAL.split("```yaml\n")[1].split("```")[0]
 SECRET = "0123456789abcdef0123456789abcdef"
-HOOKS = "sources:\n  - name: hooks\n    url: http://127.0.0.1:9/replay\n"
+HOOKS = "sources:\n  - name: hooks\n    url: http://shop.invalid/replay\n"
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def test_names_stay_as_written_and_merges_work(apply):
     names = ["no", "1.10", "010", "1e3", "2026-01-01", "0x1F"]
     items = "".join(f"  - {{<<: *usual, name: {name}, watch_seconds: 010}}\n" for name in names)
     apply(
-        f"x-usual: &usual {{url: 'http://127.0.0.1:9/', idempotent: yes, watch_seconds: 1}}\nsources:\n{items}"
+        f"x-usual: &usual {{url: 'http://shop.invalid/', idempotent: yes, watch_seconds: 1}}\nsources:\n{items}"
     )
     found = Source.objects.order_by("pk").values_list("name", "idempotent", "watch_seconds")
     assert list(found) == [(name, True, 10) for name in names]
@@ -91,17 +91,18 @@ def test_names_stay_as_written_and_merges_work(apply):
 
 def test_a_variable_is_never_read_as_yaml_or_as_another_variable(apply, monkeypatch):
     monkeypatch.setenv("ODD", "a: [b] # ${HOME} '\"")
-    apply("channels:\n  - name: hook\n    url: http://127.0.0.1:9/\n    secret: ${ODD}$${X}")
+    apply("channels:\n  - name: hook\n    url: http://shop.invalid/\n    secret: ${ODD}$${X}")
     assert channels.settings_of(Channel.objects.get())["secret"] == "a: [b] # ${HOME} '\"${X}"
 
 
-def test_a_webhook_keeps_its_own_secret_and_lost_credentials_come_back(apply):
-    text = HOOKS + "channels: [{name: hook, url: 'http://127.0.0.1:9/'}]"
+def test_a_webhook_keeps_its_own_secret_and_lost_credentials_come_back(apply, http_service):
+    text = f"sources: [{{name: hooks, url: '{http_service.url}'}}]\n"
+    text += "channels: [{name: hook, url: 'http://shop.invalid/'}]"
     apply(text)
     assert "2 unchanged" in apply(text)
     Source.objects.update(credentials="under another key")
     assert "1 changed" in apply(text, check=True)
-    assert Source.objects.get().url == "http://127.0.0.1:9/replay"
+    assert Source.objects.get().url == http_service.url
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

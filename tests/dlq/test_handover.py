@@ -18,9 +18,9 @@ NULL = {"type": "java.lang.NullPointerException", "message": "currency is null"}
 
 
 @pytest.fixture
-def night(api):
+def night(api, http_service):
     policy.forget()
-    engine.connect("http://127.0.0.1:9/replay")
+    engine.connect(http_service.url)
     deployed = (timezone.now() - timedelta(minutes=2)).isoformat()
     api("POST", "changes", {"service": "billing", "kind": "deploy", "version": "1.42", "at": deployed})
     engine.push(*({"body": f"order {number}", "error": NULL} for number in range(7)))
@@ -101,9 +101,9 @@ def test_a_bad_period_is_refused_beside_the_form(viewer, query):
     assert (response.status_code, 'role="alert"' in response.text) == (422, True)
 
 
-def test_queries_do_not_grow_with_the_night(night, viewer):
+def test_queries_do_not_grow_with_the_night(night, viewer, http_service):
     for number in range(5):
-        engine.connect("http://127.0.0.1:9/replay", name=f"more-{number}")
+        engine.connect(http_service.url, name=f"more-{number}")
         engine.push({"source": f"more-{number}", "body": "order", "error": NULL})
         engine.work(engine.request("annotate", filter={"source": f"more-{number}"}))
     evaluation.run()
