@@ -26,6 +26,11 @@ class Problem(Exception):
         self.extra = extra  # such as `field` or `position`
 
 
+def invalid(field: str, why: str) -> Problem:
+    """`triage.refusals` shows it beside that field."""
+    return Problem(f"{field}: {why}", field=field)
+
+
 def as_problem(error: Exception) -> Problem:
     """Say what any exception means to a client, and log those that are ours to fix."""
     match error:

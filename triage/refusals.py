@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from django.contrib import messages
 from django.forms import BaseForm
 from django.http import HttpRequest
 from django.utils.text import capfirst
 
-from triage.problems import Problem
+from triage.problems import Problem, invalid
 
 
 def show(form: BaseForm, problem: Problem) -> None:
@@ -37,3 +38,10 @@ def on_next_page(request: HttpRequest) -> Iterator[None]:
         yield
     except Problem as problem:
         messages.error(request, problem.detail)
+
+
+def cleaned(form: BaseForm) -> dict[str, Any]:
+    """The values of a form that has no page to go back to. Its first error is raised as a problem."""
+    for field, errors in form.errors.items():
+        raise invalid(field, str(errors[0]))
+    return form.cleaned_data

@@ -18,7 +18,7 @@ from dlq.requeue import waves
 from triage import refusals
 from triage.access.roles import Role, actor_of, requires
 from triage.paging import Page, newest_first
-from triage.problems import Problem
+from triage.problems import Problem, invalid
 
 PAGE_SIZE = 50
 MOST_UNFINISHED = 3
@@ -122,7 +122,7 @@ def _planned(row: ActionRow, begun: list[progress.WaveProgress]) -> list[int]:
 def steer(request: HttpRequest, action_id: int) -> HttpResponse:
     verb = request.POST.get("verb", "")
     if verb not in _CONTROLS:
-        raise Problem("verb: choose pause, resume or cancel.", field="verb")
+        raise invalid("verb", "choose pause, resume or cancel.")
     with refusals.on_next_page(request):
         _CONTROLS[verb](actor_of(request), action_id)
     return redirect(f"/actions/{action_id}/")

@@ -20,7 +20,7 @@ from triage import refusals
 from triage.access.forms import posted
 from triage.access.roles import Actor, Role, actor_of, requires
 from triage.errors import policy
-from triage.problems import Problem
+from triage.problems import Problem, invalid
 
 _NOT_FILTERS = ("action", "ids", "matching", "of_action", "edit", "next")
 
@@ -67,7 +67,7 @@ def _target(query: QueryDict) -> dict[str, Any]:
 
 def _body(wanted: ActionRequest) -> str:
     if not wanted.ids or len(wanted.ids) > 1:
-        raise Problem("edit: a whole body can replace only one entry's.", field="edit")
+        raise invalid("edit", "a whole body can replace only one entry's.")
     entry = get_object_or_404(Entry, pk=wanted.ids[0])
     text = edits.editable_text(entry.revisions.get(number=entry.revision).message, policy.masker())
     if text is None:

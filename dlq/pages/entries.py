@@ -15,10 +15,11 @@ from dlq.actions.request import role_for
 from dlq.filters import Filter
 from dlq.models import Kind, SavedView, Source, State
 from dlq.pages.tables import EntryTable
+from triage import refusals
 from triage.access.roles import Role, actor_of, requires
 from triage.diagnosis.types import ErrorClass
 from triage.errors.models import Group
-from triage.problems import Problem
+from triage.problems import Problem, invalid
 
 PAGE_SIZE = 50
 MOST_VIEWS = 50
@@ -83,17 +84,14 @@ class ViewForm(forms.Form):
 @require_POST
 def save_view(request: HttpRequest) -> HttpResponse:
     """Saving under a name that is taken replaces that view."""
-    form = ViewForm(request.POST)
-    if not form.is_valid():
-        field, errors = next(iter(form.errors.items()))
-        raise Problem(f"{field}: {errors[0]}", field=field)
-    name, given = form.cleaned_data["name"], QueryDict(form.cleaned_data["query"])
+    typed = refusals.cleaned(ViewForm(request.POST))
+    name, given = typed["name"], QueryDict(typed["query"])
     if SavedView.objects.exclude(name=name).count() >= MOST_VIEWS:
         raise Problem(f"There can be at most {MOST_VIEWS} saved views. Delete one first.")
     sort = {"sort": "oldest"} if given.get("sort") == "oldest" else {}
     query = urlencode({"state": ANY, **Filter.from_query(given.dict()).as_dict(), **sort})
     if len(query) > 2_000:
-        raise Problem("query: this filter is too long to save.", field="query")
+        raise invalid("query", "this filter is too long to save.")
     SavedView.objects.update_or_create(
         name=name, defaults={"query": query, "created_by": actor_of(request).name}
     )

@@ -13,7 +13,7 @@ from dlq.payloads import edit as edits
 from triage.access.roles import Role, actor_of, requires
 from triage.errors import policy
 from triage.errors.groups import runbook_of
-from triage.problems import Problem
+from triage.problems import invalid
 
 MOST_LINKED = 20
 
@@ -52,7 +52,7 @@ def _show(request: HttpRequest, details: showing.Details) -> HttpResponse:
 def download(request: HttpRequest, entry_id: int) -> HttpResponse:
     number = request.GET.get("revision", "")
     if number and not (number.isascii() and number.isdigit() and len(number) < 10):
-        raise Problem("revision: give a revision's number.", field="revision")
+        raise invalid("revision", "give a revision's number.")
     body = showing.raw_body(actor_of(request), _entry(entry_id), int(number) if number else None)
     headers = {"Content-Disposition": f'attachment; filename="entry-{entry_id}.bin"'}
     return HttpResponse(body or b"", "application/octet-stream", headers=headers)

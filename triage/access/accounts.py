@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX
 from django.contrib.sessions.models import Session
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
@@ -13,7 +14,7 @@ from triage import sql
 from triage.access import audit, links
 from triage.access.models import User
 from triage.access.roles import Actor, Role
-from triage.problems import Problem
+from triage.problems import Problem, invalid
 
 INVITATION_LASTS = timedelta(days=7)
 RESET_LASTS = timedelta(hours=24)
@@ -35,7 +36,10 @@ def invite(user: User, actor: Actor) -> str:
     """Save a new account with no password, and return the link that sets one."""
     lock()
     user.set_unusable_password()
-    user.full_clean()
+    try:
+        user.full_clean()
+    except ValidationError as error:
+        raise invalid("username", error.messages[0]) from None
     user.save()
     audit.record(actor, "user.invite", f"user:{user.username}", role=user.role)
     return links.make(user, INVITATION_LASTS)

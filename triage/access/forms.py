@@ -59,7 +59,9 @@ class FirstAdminForm(PasswordForm):
     field_order = ["username", "email", "password"]
 
     def clean_username(self) -> str:
-        self.user.username = _free(self.cleaned_data["username"])
+        self.user.username = User.normalize_username(self.cleaned_data["username"])
+        if User.objects.filter(username__iexact=self.user.username).exists():
+            raise forms.ValidationError("This name is taken.")
         return self.user.username
 
 
@@ -71,9 +73,6 @@ class AccountForm(forms.Form):
 class InviteForm(AccountForm):
     username = forms.CharField(max_length=150, help_text=NAME_HELP, validators=[User.username_validator])
     field_order = ["username"]
-
-    def clean_username(self) -> str:
-        return _free(self.cleaned_data["username"])
 
 
 class EditAccountForm(AccountForm):
@@ -100,13 +99,6 @@ class TrailForm(forms.Form):
     verb = forms.CharField(label="Did", required=False, max_length=200)
     since = forms.DateField(label="From (UTC)", required=False, widget=forms.DateInput({"type": "date"}))
     until = forms.DateField(label="To", required=False, widget=forms.DateInput({"type": "date"}))
-
-
-def _free(username: str) -> str:
-    username = User.normalize_username(username)
-    if User.objects.filter(username__iexact=username).exists():
-        raise forms.ValidationError("This name is taken.")
-    return username
 
 
 def posted(request: HttpRequest) -> QueryDict | None:

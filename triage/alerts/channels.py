@@ -17,8 +17,7 @@ from triage.alerts.models import Channel, Notification
 from triage.alerts.transports import TRANSPORTS, kind_of
 from triage.alerts.transports.base import Failure, Reason
 from triage.encryption import decrypt, encrypt
-from triage.errors.checks import invalid
-from triage.problems import Problem
+from triage.problems import Problem, invalid
 
 
 class ChannelSettings(shapes.Settings):

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from triage import shapes
 from triage.alerts import sources
-from triage.errors.checks import invalid
 from triage.errors.models import Service
+from triage.problems import invalid
 
 Name = Annotated[str, Field(max_length=300, pattern=shapes.ONE_LINE)]
 Note = Annotated[str, Field(max_length=2_000, pattern=shapes.NO_NUL)]

@@ -15,8 +15,7 @@ from triage.alerts import checks, history
 from triage.alerts.checks import Name
 from triage.alerts.conditions import CONDITIONS, Condition
 from triage.alerts.models import Channel, Rule, Severity
-from triage.errors.checks import invalid
-from triage.problems import Problem
+from triage.problems import Problem, invalid
 
 
 class RuleSettings(shapes.Settings):

@@ -15,7 +15,7 @@ from triage.alerts.checks import Name, Note
 from triage.alerts.conditions import CONDITIONS
 from triage.alerts.models import Rule, Silence
 from triage.errors import policy
-from triage.errors.checks import invalid
+from triage.problems import invalid
 
 
 class SilenceSettings(shapes.Settings):

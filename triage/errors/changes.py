@@ -12,6 +12,7 @@ from triage.access import audit
 from triage.access.roles import Actor, Role
 from triage.errors import checks, policy, services
 from triage.errors.models import Change, Group, Rollup
+from triage.problems import invalid
 
 SUSPECT_FOR = timedelta(hours=1)
 UNRELATED_SUSPECT_FOR = timedelta(minutes=15)
@@ -38,7 +39,7 @@ def record(
 ) -> Change:
     actor.require(Role.INGEST)
     if kind not in Change.Kind.values:
-        raise checks.invalid("kind", f"choose one of {', '.join(Change.Kind.values)}.")
+        raise invalid("kind", f"choose one of {', '.join(Change.Kind.values)}.")
     change = Change.objects.create(
         version=checks.text("version", version),
         note=policy.masker().text(checks.text("note", note, checks.NOTE_CHARACTERS)),
@@ -57,7 +58,7 @@ def record(
 
 def _checked_time(at: datetime | None) -> datetime:
     if at and not 2000 <= at.year < 3000:
-        raise checks.invalid("at", "this is not a time of this millennium.")
+        raise invalid("at", "this is not a time of this millennium.")
     return at.replace(tzinfo=at.tzinfo or UTC) if at else timezone.now()
 
 

@@ -2,14 +2,10 @@
 
 from triage import sql
 from triage.diagnosis.types import ErrorClass
-from triage.problems import Problem
+from triage.problems import invalid
 
 NAME_CHARACTERS = 200
 NOTE_CHARACTERS = 10_000
-
-
-def invalid(field: str, why: str) -> Problem:
-    return Problem(f"{field}: {why}", field=field)
 
 
 def text(field: str, value: str, limit: int = NAME_CHARACTERS, *, required: bool = False) -> str:

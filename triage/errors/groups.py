@@ -15,7 +15,7 @@ from triage.diagnosis.types import ErrorClass
 from triage.errors import checks, rules, tallies
 from triage.errors.models import ErrorCode, Fingerprint, Group, GroupNote, Rollup, Tally
 from triage.errors.signals import groups_merged
-from triage.problems import Problem
+from triage.problems import Problem, invalid
 
 Kind, State = GroupNote.Kind, Group.State
 MOST_MERGED_AT_ONCE = 200
@@ -92,9 +92,9 @@ def resolve(
     note, root_cause = _note("note", note), _note("root_cause", root_cause)
     release = checks.text("release", release.strip())
     if group.error_class == ErrorClass.UNKNOWN and not root_cause:
-        raise checks.invalid("root_cause", "an unknown group cannot be resolved without its root cause.")
+        raise invalid("root_cause", "an unknown group cannot be resolved without its root cause.")
     if (error_class or group.error_class) == ErrorClass.UNKNOWN:
-        raise checks.invalid("class", "an unknown group cannot be resolved without a class.")
+        raise invalid("class", "an unknown group cannot be resolved without a class.")
     if error_class not in ("", group.error_class):
         reclassify(actor, group.pk, error_class, root_cause, save_rule)
     words = (release and f"In release {release}.", root_cause and f"Root cause: {root_cause}", note)
@@ -126,9 +126,7 @@ def reclassify(
     if save_rule:
         rule = rules.suggested_rule(group, chosen)
         if rule is None:
-            raise checks.invalid(
-                "save_rule", "no rule can be made from this error. Write one under Class rules."
-            )
+            raise invalid("save_rule", "no rule can be made from this error. Write one under Class rules.")
         rules.save_class_rule(actor, rule.name, chosen, rule.type, rule.message, rule.code)
 
 
@@ -137,10 +135,10 @@ def merge(actor: Actor, group_ids: Collection[int], into: int, note: str = "") -
     """Make one group of several, for good. Failures that would have joined the others join `into`."""
     target = _take(actor, into)
     if len(group_ids) > MOST_MERGED_AT_ONCE:
-        raise checks.invalid("groups", f"at most {MOST_MERGED_AT_ONCE} at once.")
+        raise invalid("groups", f"at most {MOST_MERGED_AT_ONCE} at once.")
     others = list({group.pk: group for group in map(find, group_ids) if group.pk != target.pk}.values())
     if not others:
-        raise checks.invalid("into", "choose a group other than the one being merged.")
+        raise invalid("into", "choose a group other than the one being merged.")
     ids, both = [group.pk for group in others], [target, *others]
     Fingerprint.objects.filter(group__in=ids).update(group=target)
     Rollup.objects.filter(group__in=ids).update(group=target, fresh=True)

@@ -10,6 +10,7 @@ from triage import sql
 from triage.errors import checks, groups
 from triage.errors.models import Event, Group, Service, Tally
 from triage.paging import Page, RowId, decode_cursor, encode_cursor, newest_first
+from triage.problems import invalid
 
 SORTS = {"last_seen": "Last seen", "depth": "Depth", "events": "Events", "id": "Newest"}
 _TIME_CURSOR, _NUMBER_CURSOR = tuple[Annotated[datetime, Meta(tz=True)], RowId], tuple[int, RowId]
@@ -27,7 +28,7 @@ def groups_page(
     sort: str = "id",
 ) -> Page[Group]:
     if sort not in SORTS:
-        raise checks.invalid("sort", f"choose one of {', '.join(SORTS)}.")
+        raise invalid("sort", f"choose one of {', '.join(SORTS)}.")
     found = Group.objects.standing().filter(_in_state(state or "any"))
     if error_class:
         found = found.filter(error_class=checks.error_class(error_class))
@@ -46,7 +47,7 @@ def groups_page(
 
 def _in_state(state: str) -> Q:
     if state not in STATES:
-        raise checks.invalid("state", f"choose one of {', '.join(STATES)}.")
+        raise invalid("state", f"choose one of {', '.join(STATES)}.")
     if state == "active":  # it has entries waiting, or events that nobody has resolved
         happening = Q(events__gt=0) | Q(pk__in=Tally.objects.values("group"))
         return Q(depth__gt=0) | (happening & ~Q(state=Group.State.RESOLVED))

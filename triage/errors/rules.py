@@ -17,7 +17,7 @@ from triage.diagnosis.types import ErrorClass, UserRule
 from triage.errors import checks, grouping, policy, review
 from triage.errors.models import ClassRule, ErrorCode, Group, MaskRule
 from triage.errors.signals import masks_changed
-from triage.problems import Problem
+from triage.problems import Problem, invalid
 
 M = TypeVar("M", bound=Model)
 PREVIEWED_GROUPS = 2_000
@@ -28,12 +28,12 @@ _PLACEHOLDER = re.compile(r"<\w+>|\[masked\]|\s+|…")
 def checked_rule(name: str, error_class: str, type: str = "", message: str = "", code: str = "") -> UserRule:
     patterns = {"type": type, "message": message, "code": code}
     if not any(patterns.values()):
-        raise checks.invalid("type", "give a pattern for the type, the message or the code.")
+        raise invalid("type", "give a pattern for the type, the message or the code.")
     for field, pattern in patterns.items():
         try:
             check_pattern(checks.text(field, pattern, MAX_PATTERN))
         except ValueError as error:
-            raise checks.invalid(field, str(error)) from None
+            raise invalid(field, str(error)) from None
     return UserRule(checks.name("name", name), checks.error_class(error_class), type, message, code)
 
 
@@ -72,7 +72,7 @@ def save_class_rule(
     actor.require(Role.OPERATOR)
     rule = checked_rule(name, error_class, type, message, code)
     if abs(priority) > 1_000:
-        raise checks.invalid("priority", "from -1,000 to 1,000.")
+        raise invalid("priority", "from -1,000 to 1,000.")
     values = {
         "error_class": error_class,
         "type": type,
@@ -87,7 +87,7 @@ def save_class_rule(
 def save_mask(actor: Actor, field: str, exempt: bool = False) -> MaskRule:
     actor.require(Role.ADMIN)
     if not any(character.isalnum() for character in field):
-        raise checks.invalid("field", "give a name such as `iban`, or a path such as `customer.name`.")
+        raise invalid("field", "give a name such as `iban`, or a path such as `customer.name`.")
     return _save(actor, MaskRule, {"field": checks.name("field", field)}, {"exempt": exempt})
 
 
@@ -95,7 +95,7 @@ def save_mask(actor: Actor, field: str, exempt: bool = False) -> MaskRule:
 def save_code(actor: Actor, code: str, error_class: str, message: str = "", runbook: str = "") -> ErrorCode:
     actor.require(Role.OPERATOR)
     if checks.text("runbook", runbook) and not Runbook.objects.filter(slug=runbook).exists():
-        raise checks.invalid("runbook", "no runbook has this slug.")
+        raise invalid("runbook", "no runbook has this slug.")
     values = {
         "error_class": checks.error_class(error_class),
         "message": checks.text("message", message, 2_000),

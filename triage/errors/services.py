@@ -10,7 +10,7 @@ from triage.errors import checks
 from triage.errors.models import Service
 from triage.errors.models.events import new_key
 from triage.errors.signals import service_created
-from triage.problems import Problem
+from triage.problems import Problem, invalid
 
 # Names are made on first sight, so a sender that puts an id in its name must meet a limit.
 MOST_SERVICES = 5_000
@@ -51,7 +51,7 @@ def save(actor: Actor, name: str, retention_days: int | None = None) -> Service:
     if retention_days not in (None, service.retention_days):
         actor.require(Role.ADMIN)
         if not retention_days or not 1 <= retention_days <= MOST_RETENTION_DAYS:
-            raise checks.invalid("retention_days", f"from 1 to {MOST_RETENTION_DAYS:,}.")
+            raise invalid("retention_days", f"from 1 to {MOST_RETENTION_DAYS:,}.")
         service.retention_days = retention_days
         service.save(update_fields=["retention_days"])
         audit.record(actor, "change service", f"service {service.name}", retention_days=retention_days)
@@ -71,7 +71,7 @@ def rotate_key(actor: Actor, service: Service, reason: str = "") -> Service:
 @transaction.atomic
 def _create(actor: Actor, name: str) -> Service:
     if Service.objects.count() >= MOST_SERVICES:
-        raise checks.invalid("service", f"there are already {MOST_SERVICES:,} services.")
+        raise invalid("service", f"there are already {MOST_SERVICES:,} services.")
     service, created = Service.objects.get_or_create(name=name)
     if created:
         audit.record(actor, "create service", f"service {name}")

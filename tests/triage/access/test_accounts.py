@@ -132,3 +132,9 @@ def test_two_admins_cannot_demote_each_other_at_once(transactional_db):
 
     with ThreadPoolExecutor(2) as pool:
         assert sorted(pool.map(demote, ids)) == ["demoted", "last_admin"]
+
+
+def test_a_taken_name_is_refused_beside_its_field(admin):
+    assert admin.post("/users/", {"username": "sam", "role": "viewer"}).context["link"]
+    form = admin.post("/users/", {"username": "SAM", "role": "viewer"}).context["form"]
+    assert form.errors == {"username": ["This name is taken."]}

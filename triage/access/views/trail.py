@@ -4,11 +4,10 @@ from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpRespons
 from django.shortcuts import render
 from django.views.decorators.http import require_GET, require_safe
 
-from triage import paging
+from triage import paging, refusals
 from triage.access import audit, trail
 from triage.access.forms import TrailForm
 from triage.access.roles import Role, actor_of, requires
-from triage.problems import Problem
 
 FORMATS = {
     "csv": (trail.as_csv, "text/csv; charset=utf-8"),
@@ -30,13 +29,9 @@ def index(request: HttpRequest) -> HttpResponse:
 def export(request: HttpRequest, extension: str) -> StreamingHttpResponse:
     if extension not in FORMATS:
         raise Http404
-    form = TrailForm(request.GET)
-    for field, errors in form.errors.items():
-        raise Problem(f"{field}: {errors[0]}", field=field)
-    asked = {name: str(value) for name, value in form.cleaned_data.items() if value}
+    wanted = refusals.cleaned(TrailForm(request.GET))
+    asked = {name: str(value) for name, value in wanted.items() if value}
     audit.record(actor_of(request), "audit.export", "audit trail", format=extension, filter=asked)
     write, content_type = FORMATS[extension]
     headers = {"Content-Disposition": f'attachment; filename="audit.{extension}"'}
-    return StreamingHttpResponse(
-        write(trail.search(**form.cleaned_data)), content_type=content_type, headers=headers
-    )
+    return StreamingHttpResponse(write(trail.search(**wanted)), content_type=content_type, headers=headers)

@@ -2,18 +2,17 @@
 
 from django.conf import settings
 from django.contrib import messages
-from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
+from triage import refusals
 from triage.access import accounts, mail
 from triage.access.forms import EditAccountForm, InviteForm, posted
 from triage.access.models import Token, User
 from triage.access.roles import Role, actor_of, requires
 from triage.access.views.login import form_page
-from triage.problems import Problem
 
 
 @requires(Role.ADMIN)
@@ -23,10 +22,8 @@ def index(request: HttpRequest) -> HttpResponse:
     form = InviteForm(posted(request))
     if form.is_valid():
         user = User(**form.cleaned_data)
-        try:
+        with refusals.on_form(form):
             return _hand_over(request, user, accounts.invite(user, actor_of(request)))
-        except ValidationError:  # someone took the name since the form checked it
-            form.add_error("username", "This name is taken.")
     people = User.objects.order_by("-is_active", "username")
     return render(request, "access/users.html", {"form": form, "people": people, "sso": settings.OIDC_ISSUER})
 
@@ -40,11 +37,8 @@ def edit(request: HttpRequest, user_id: int) -> HttpResponse:
     if user.issuer:
         del form.fields["role"], form.fields["email"]  # the provider sets these
     if form.is_valid():
-        try:
+        with refusals.on_form(form):
             accounts.change(user.pk, actor_of(request), **form.cleaned_data)
-        except Problem as problem:
-            form.add_error(None, problem.detail)
-        else:
             messages.success(request, f"Saved {user.username}.")
             return redirect("users" if user != request.user else "account")
     live = [token for token in Token.objects.filter(created_by=user.username) if token.state == "active"]
@@ -74,10 +68,8 @@ def _hand_over(request: HttpRequest, user: User, link: str) -> HttpResponse:
 @requires(Role.ADMIN)
 @require_POST
 def remove(request: HttpRequest, user_id: int) -> HttpResponse:
-    try:
+    with refusals.on_next_page(request):
         user = accounts.remove(user_id, actor_of(request))
-    except Problem as problem:
-        messages.error(request, problem.detail)
-        return redirect("user", user_id)
-    messages.success(request, f"Removed {user.username}. What they did stays in the audit trail.")
-    return redirect("users")
+        messages.success(request, f"Removed {user.username}. What they did stays in the audit trail.")
+        return redirect("users")
+    return redirect("user", user_id)

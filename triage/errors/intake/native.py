@@ -11,12 +11,12 @@ from msgspec import Meta, Raw, Struct
 from triage import batches
 from triage.access.roles import Actor
 from triage.diagnosis.types import Error, ErrorClass
-from triage.errors import checks, reports, services
+from triage.errors import reports, services
 from triage.errors.intake import attributes, bodies
 from triage.errors.intake.sentry import MOST_EVENT_BYTES
 from triage.errors.intake.store import Incoming, digest_of, store
 from triage.errors.reports import Report
-from triage.problems import Problem
+from triage.problems import Problem, invalid
 
 Name = Annotated[str, Meta(max_length=reports.ID_CHARACTERS)] | None
 Id = Name | int
@@ -84,9 +84,7 @@ def receive(actor: Actor, request: HttpRequest) -> tuple[int, int]:
 def _report(item: EventIn) -> tuple[Report, int]:
     sent = ErrorIn(item.error) if isinstance(item.error, str) else item.error
     if sent is None and not (item.saga and item.step):
-        raise checks.invalid(
-            "error", "this is required, unless `saga` and `step` report a step that went well."
-        )
+        raise invalid("error", "this is required, unless `saga` and `step` report a step that went well.")
     report = Report(
         _error(item, sent) if sent else None,
         id=attributes.text(item.id),
@@ -120,7 +118,7 @@ def _error(item: EventIn, sent: ErrorIn) -> Error:
         if kind and not stated:  # a problem is named by its type; its detail is for people
             stated = ("problem", kind, str(status), code, item.error_class or "", item.dependency or "")
     if not (kind or message or sent.stack or status or code):
-        raise checks.invalid("error", "give its `type`, `message` or `stack`.")
+        raise invalid("error", "give its `type`, `message` or `stack`.")
     stated_class = item.error_class.value if item.error_class else ""
     return Error(
         kind, message, sent.stack or "", (), code, status, item.dependency or "", stated_class, stated

@@ -4,8 +4,7 @@ from typing import TypeVar
 from django.http import HttpRequest, QueryDict
 
 from triage.access.roles import Actor, actor_of
-from triage.errors import checks
-from triage.problems import Problem
+from triage.problems import Problem, invalid
 
 T = TypeVar("T")
 
@@ -26,12 +25,12 @@ def number(form: QueryDict, field: str) -> int:
     try:
         return int(form.get(field) or 0)
     except ValueError:
-        raise checks.invalid(field, "give a whole number.") from None
+        raise invalid(field, "give a whole number.") from None
 
 
 def group_id(field: str, text: str) -> int:
     """From a number, or from a group's address."""
     digits = text.partition("?")[0].strip().rstrip("/").rpartition("/")[2]
     if not (digits.isascii() and digits.isdigit() and len(digits) < 19):
-        raise checks.invalid(field, "give a group's number or address.")
+        raise invalid(field, "give a group's number or address.")
     return int(digits)

@@ -1,15 +1,14 @@
 from typing import Any
 
-from django.core.exceptions import ValidationError
-from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.core.management.base import CommandError, CommandParser
 
 from triage.access import accounts, setup
+from triage.commands import UserCommand
 from triage.problems import Problem
 
 
-class Command(BaseCommand):
+class Command(UserCommand):
     help = "Print a one-time link that creates the first admin, or lets a locked-out admin back in."
-    requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("username", nargs="?", help="create this local admin, or make this user one")
@@ -17,8 +16,6 @@ class Command(BaseCommand):
     def handle(self, *args: Any, username: str | None, **options: Any) -> None:
         try:
             link = setup.recovery_link(username) if username else setup.first_admin_link()
-        except ValidationError as error:
-            raise CommandError(f"username: {error.messages[0]}") from None
         except Problem as problem:
             raise CommandError(f"{problem.detail} Choose another name.") from None
         if not link:
