@@ -8,18 +8,19 @@ from ninja import Field, Query, Router, Schema, Status
 from triage import batches
 from triage.access.bearer import ADMIN, INGEST, VIEWER
 from triage.access.roles import actor_of
-from triage.budgets import counts, readings, slos
+from triage.budgets import intake, readings, slos
 from triage.budgets.models import Slo
 from triage.budgets.slos import SloSettings
 from triage.errors.intake import bodies
 from triage.paging import Listing, PageQuery, newest_first
 
 router = Router(tags=["budgets"])
-_DECODER = msgspec.json.Decoder(counts.CountIn)
+_DECODER = msgspec.json.Decoder(intake.CountIn)
 
 
 class CountsStored(Schema):
     stored: int
+    duplicates: int
 
 
 class SloOut(SloSettings):
@@ -51,14 +52,17 @@ def _shown(found: list[Slo]) -> list[dict[str, Any]]:
 
 
 @router.post(
-    "counts", response={201: CountsStored}, auth=INGEST, openapi_extra=batches.documented(counts.CountIn)
+    "counts", response={201: CountsStored}, auth=INGEST, openapi_extra=batches.documented(intake.CountIn)
 )
 def push_counts(request: HttpRequest) -> Any:
-    """Requests since the last report: counts are added. Takes one object, an array, or `application/x-ndjson`."""
+    """Requests since the last report: counts are added, and an exact repeat of one with an `id` is left out.
+
+    Takes one object, an array, or `application/x-ndjson`.
+    """
     request._body = bodies.read(request)  # expanded, for `batches`
     items = batches.decode(request, _DECODER)
-    counts.receive(actor_of(request), items)
-    return Status(201, {"stored": len(items)})
+    stored = intake.receive(actor_of(request), items)
+    return Status(201, {"stored": stored, "duplicates": len(items) - stored})
 
 
 @router.get("slos", response=Listing[SloOut], auth=VIEWER)

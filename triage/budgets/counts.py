@@ -5,39 +5,24 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import cache
 from itertools import pairwise
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from django.db import transaction
 from django.utils import timezone
 
-from triage import batches, sql
-from triage.access.roles import Actor, Role
+from triage import sql
 from triage.budgets import slos
 from triage.budgets.arithmetic import DAY, HOUR, Usage
 from triage.budgets.models import Count, Series, Slo
-from triage.errors import checks, services
-from triage.errors.intake import attributes
-from triage.errors.intake.store import believable
 from triage.errors.models import Service
 from triage.errors.signals import SpanCount
-from triage.problems import Problem
 
 GRAINS = (1, 10, HOUR, DAY)
 EXACT_FOR = 3 * DAY  # as with the roll-ups of events, what is older is known by the hour
 # Spans name a dependency by its host, and a crawler has no end of those.
 MOST_DEPENDENCIES = 200
 OTHER = "(other)"
-
-Amount = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
-
-
-class CountIn(msgspec.Struct, forbid_unknown_fields=True):
-    total: Amount
-    service: str | None = None
-    dependency: str | None = None
-    failed: Amount | None = None
-    at: datetime | None = None
 
 
 class Counted(NamedTuple):
@@ -58,39 +43,6 @@ def start_of(window: int, now: datetime) -> int:
     return start - start % HOUR if window > EXACT_FOR else start
 
 
-def receive(actor: Actor, items: list[CountIn]) -> None:
-    """Store every item or none."""
-    actor.require(Role.INGEST)
-    own, now, names = services.own_name(actor), timezone.now(), []
-    for position, item in enumerate(items):
-        try:
-            names.append(services.permitted(actor, item.service or own or ""))
-            _check(item)
-        except Problem as problem:
-            raise batches.bad_item(
-                position, problem.detail, code=problem.code, status=problem.status
-            ) from None
-    found = {name: services.named(actor, name) for name in dict.fromkeys(names)}
-    add(
-        Counted(
-            found[name],
-            item.dependency or "",
-            believable(attributes.moment(item.at), now),
-            item.total,
-            item.failed,
-        )
-        for name, item in zip(names, items, strict=True)
-    )
-
-
-def _check(item: CountIn) -> None:
-    checks.text("dependency", item.dependency or "")
-    if (item.failed or 0) > item.total:
-        raise checks.invalid("failed", "this cannot be more than `total`.")
-    if item.at and not attributes.moment(item.at):
-        raise checks.invalid("at", "this is not a time of this millennium.")
-
-
 def add_spans(rows: list[SpanCount], **_: Any) -> None:
     add(Counted(*row) for row in rows)
 
@@ -108,6 +60,7 @@ _ADD = """
 
 
 def add(counted: Iterable[Counted]) -> None:
+    """Sorted, since two transactions that made the same series in different orders would deadlock."""
     series = cache(_series)
     rows = [
         {
@@ -117,7 +70,7 @@ def add(counted: Iterable[Counted]) -> None:
             "failed": failed or 0,
             "unstated": total if failed is None else 0,
         }
-        for service, dependency, at, total, failed in counted
+        for service, dependency, at, total, failed in sorted(counted, key=lambda it: (it[0].pk, it[1]))
     ]
     sql.run(_ADD, [msgspec.json.encode(rows).decode(), list(GRAINS)])
 

@@ -1,5 +1,6 @@
-from triage.budgets import counts, readings
+from triage.budgets import counts, intake, readings
 from triage.scheduling import every
 
 every(60)(readings.remember_events)
 every(600)(counts.remove_expired)
+every(600)(intake.forget_ids)

@@ -25,6 +25,13 @@ class Count(models.Model):
     unstated = models.BigIntegerField(help_text="The part of the total that came without `failed`.")
 
 
+class Seen(models.Model):
+    """A count that came with an id, so that its repeat is known."""
+
+    digest = models.UUIDField(primary_key=True)
+    at = models.DateTimeField(db_index=True)
+
+
 class Slo(models.Model):
     """The share of a service's requests, or of its calls to a dependency, that should succeed."""
 

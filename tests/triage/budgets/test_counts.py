@@ -5,8 +5,8 @@ import pytest
 from django.utils import timezone
 
 from triage.access.models import AuditRecord
-from triage.budgets import counts, readings
-from triage.budgets.models import Count, Series, Slo
+from triage.budgets import counts, intake, readings
+from triage.budgets.models import Count, Seen, Series, Slo
 from triage.errors.models import Service
 
 
@@ -99,7 +99,8 @@ def test_an_ingest_key_writes_only_its_own_totals(api, slo):
     assert (refused.status_code, refused.json()["position"]) == (403, 1)
     lines = '{"total": 2}\n{"total": 3, "at": "2999-01-01T00:00:00"}\n'
     assert api("POST", "counts", data=lines, content_type="application/x-ndjson", headers=key).json() == {
-        "stored": 2
+        "stored": 2,
+        "duplicates": 0,
     }
     assert (slo()["service"], slo()["total"]) == ("billing", 5)
 
@@ -143,3 +144,18 @@ def test_saving_an_slo_again_writes_nothing_and_a_fraction_is_refused(api):
     assert [api("POST", "slos", {"service": "billing"}).status_code for _ in range(2)] == [201, 201]
     assert AuditRecord.objects.filter(target="SLO billing").count() == 1
     assert "such as 99.9" in api("POST", "slos", {"service": "billing", "target": 0.999}).json()["detail"]
+
+
+def test_a_count_with_an_id_can_be_sent_again(api, slo):
+    def send(*items):
+        answer = api("POST", "counts", [{"service": "billing", "total": 10, **item} for item in items]).json()
+        return answer["stored"], answer["duplicates"]
+
+    assert send({"id": "a"}, {"id": "a"}, {"id": 0}, {}) == (3, 1)
+    intake.forget_ids()
+    assert send({"id": "a"}, {"id": 0}, {}, {"id": "a", "total": 5}) == (2, 2)
+    assert slo()["total"] == 45
+    assert send({"id": "a", "service": "mail"}) == (1, 0)
+    Seen.objects.update(at=timezone.now() - intake.IDS_KEPT)
+    intake.forget_ids()
+    assert not Seen.objects.exists()

@@ -96,6 +96,13 @@ class Migration(migrations.Migration):
                 ),
             ],
         ),
+        migrations.CreateModel(
+            name="Seen",
+            fields=[
+                ("digest", models.UUIDField(primary_key=True, serialize=False)),
+                ("at", models.DateTimeField(db_index=True)),
+            ],
+        ),
         migrations.AddConstraint(
             model_name="series",
             constraint=models.UniqueConstraint(fields=("service", "dependency"), name="one_series"),

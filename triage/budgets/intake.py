@@ -1,0 +1,87 @@
+"""Totals that services send. One that has an id can be sent again, and counts once."""
+
+from datetime import datetime, timedelta
+from hashlib import sha256
+from typing import Annotated
+from uuid import UUID
+
+import msgspec
+from django.db import transaction
+from django.utils import timezone
+
+from triage import batches, sql
+from triage.access.roles import Actor, Role
+from triage.budgets import counts
+from triage.budgets.models import Seen
+from triage.errors import checks, services
+from triage.errors.intake import attributes
+from triage.errors.intake.store import believable
+from triage.errors.models import Service
+from triage.problems import Problem, invalid
+
+IDS_KEPT = timedelta(days=1)
+Amount = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
+
+# In key order, so that two writers cannot deadlock.
+_CLAIM = """
+    INSERT INTO budgets_seen (digest, at) SELECT unnest(%s::uuid[]), now() ORDER BY 1
+    ON CONFLICT DO NOTHING RETURNING digest
+"""
+
+
+class CountIn(msgspec.Struct, forbid_unknown_fields=True):
+    total: Amount
+    service: str | None = None
+    dependency: str | None = None
+    failed: Amount | None = None
+    at: datetime | None = None
+    id: str | int | None = None
+
+
+def receive(actor: Actor, items: list[CountIn]) -> int:
+    """Store every item or none, and say how many were new."""
+    actor.require(Role.INGEST)
+    for position, item in enumerate(items):
+        try:
+            item.service = services.permitted(actor, item.service or services.own_name(actor) or "")
+            _check(item)
+        except Problem as problem:
+            raise batches.bad_item(
+                position, problem.detail, code=problem.code, status=problem.status
+            ) from None
+    found = {
+        name: services.named(actor, name or "") for name in dict.fromkeys(item.service for item in items)
+    }
+    now = timezone.now()
+    with transaction.atomic():
+        new = _unseen(items)
+        counts.add(_counted(found[item.service], item, now) for item in new)
+    return len(new)
+
+
+def forget_ids() -> None:
+    Seen.objects.filter(at__lt=timezone.now() - IDS_KEPT).delete()
+
+
+def _check(item: CountIn) -> None:
+    checks.text("dependency", item.dependency or "")
+    if (item.failed or 0) > item.total:
+        raise invalid("failed", "this cannot be more than `total`.")
+    if item.at and not attributes.moment(item.at):
+        raise invalid("at", "this is not a time of this millennium.")
+
+
+def _unseen(items: list[CountIn]) -> list[CountIn]:
+    """As with entries and events, only an exact repeat is left out."""
+    named = {_digest(item): item for item in items if item.id not in (None, "")}
+    claimed = sql.rows(_CLAIM, [list(named)]) if named else []
+    return [item for item in items if item.id in (None, "")] + [named[digest] for (digest,) in claimed]
+
+
+def _digest(item: CountIn) -> UUID:
+    return UUID(bytes=sha256(msgspec.json.encode(item)).digest()[:16])
+
+
+def _counted(service: Service, item: CountIn, now: datetime) -> counts.Counted:
+    at = believable(attributes.moment(item.at), now)
+    return counts.Counted(service, item.dependency or "", at, item.total, item.failed)
