@@ -1,11 +1,12 @@
-"""Which change is offered as the suspect for a source's dead letters."""
+"""Recording changes, and which is offered as the suspect for a source's dead letters."""
 
 from datetime import timedelta
 
 import pytest
 from django.utils import timezone
 
-from triage.access.roles import COMMAND_LINE
+from triage.access import tokens
+from triage.access.roles import COMMAND_LINE, Role
 from triage.errors import changes
 from triage.errors.models import Group
 
@@ -34,3 +35,11 @@ def test_a_service_that_the_source_names_is_suspected_first_and_for_longer(db, s
     group = Group.objects.create(reporter=f"source {source}", first_seen=now, last_seen=now)
     suspect = changes.change_before(group)
     assert (suspect and suspect.words) == (expected and f"began {expected}")
+
+
+@pytest.mark.parametrize(("sent", "kept"), [("1.10", "1.10"), ("0", "0"), ("null", ""), ("true", None)])
+def test_a_version_that_is_a_number_is_kept_as_written(db, client, sent, kept):
+    body = f'{{"service": "billing", "kind": "deploy", "version": {sent}}}'
+    headers = {"Authorization": f"Bearer {tokens.issue('pipeline', Role.INGEST)}"}
+    response = client.post("/api/v1/changes", body, "application/json", headers=headers)
+    assert (response.status_code, response.json().get("version")) == (422 if kept is None else 201, kept)

@@ -1,9 +1,11 @@
+import json
 from datetime import datetime
 from typing import Any, Literal
 
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema, Status
+from pydantic import StrictFloat, StrictInt
 
 from triage import batches
 from triage.access.bearer import ADMIN, INGEST, OPERATOR, VIEWER
@@ -146,7 +148,7 @@ def rotate_key(request: HttpRequest, service_id: int) -> Any:
 class ChangeIn(Strict):
     service: str
     kind: Literal["deploy", "config", "flag"]
-    version: str | None = None
+    version: str | StrictInt | StrictFloat | None = Field(None, description="A number is kept as written.")
     note: str | None = None
     at: datetime | None = None
 
@@ -163,10 +165,12 @@ class ChangeOut(Schema):
 
 @router.post("changes", response={201: ChangeOut}, auth=INGEST)
 def record_change(request: HttpRequest, body: ChangeIn) -> Any:
-    actor = actor_of(request)
-    return Status(
-        201, changes.record(actor, body.service, body.kind, body.version or "", body.note or "", body.at)
+    # Read again with numbers as text, or version 1.10 would become 1.1.
+    version = json.loads(request.body, parse_int=str, parse_float=str, parse_constant=str).get("version")
+    change = changes.record(
+        actor_of(request), body.service, body.kind, version or "", body.note or "", body.at
     )
+    return Status(201, change)
 
 
 @router.get("changes", response=Listing[ChangeOut], auth=VIEWER)
