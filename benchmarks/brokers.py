@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from benchmarks import data
 from benchmarks.clients import CLIENTS
-from benchmarks.measuring import compare, connect, memory, seconds, settle
+from benchmarks.measuring import Meter, compare, connect, memory, settle
 from tests.servers.desk import Desk
 from tests.servers.rigs import unique
 from tests.servers.stack import Stack
@@ -22,7 +22,7 @@ _CONNECTED = (
 def run(name: str, count: int, runs: int) -> None:
     kind = CLIENTS[name]
     failures = list(data.failures(int(count * kind.share)))
-    rates = defaultdict(list)
+    costs = defaultdict(list)
     with kind.server() as server:
         for _ in range(runs):
             # A new installation each time, so that indexing one run's entries does not slow the next.
@@ -31,16 +31,16 @@ def run(name: str, count: int, runs: int) -> None:
                     client = kind(server)
                     client.fill(failures)
                     settle(stack)
-                    for path, rate in measure(stack, client, failures).items():
-                        rates[path, side].append(rate)
+                    for path, cost in measure(stack, client, failures).items():
+                        costs[path, side].append(cost)
                     client.empty()
                 used = memory(stack)
     for path in ("collect", "requeue"):
-        compare(f"{name}: {path} {len(failures):,}", rates[path, "product"], rates[path, "bare"])
+        compare(f"{name}: {path} {len(failures):,}", costs[path, "product"], costs[path, "bare"])
     print(f"{name}: memory afterwards {used:,.0f} MiB", flush=True)
 
 
-def _bare(stack: Stack, client, failures: list[data.Failure]) -> dict[str, float]:
+def _bare(stack: Stack, client, failures: list[data.Failure]) -> dict[str, dict[str, float]]:
     with connect(stack) as database:
         database.execute("CREATE TABLE bare (id bigserial PRIMARY KEY, body bytea, headers bytea)")
 
@@ -50,31 +50,32 @@ def _bare(stack: Stack, client, failures: list[data.Failure]) -> dict[str, float
                 for row in rows:
                     copy.write_row(row)
 
-        collecting = seconds(lambda: client.collect(len(failures), store))
+        meter = Meter(stack)
+        client.collect(len(failures), store)
+        collected = meter.each(len(failures))
         database.execute("DROP TABLE bare")
     bodies = [failure.body for failure in failures]
-    return {
-        "collect": len(failures) / collecting,
-        "requeue": len(bodies) / seconds(lambda: client.publish(bodies)),
-    }
+    meter = Meter(stack)
+    client.publish(bodies)
+    return {"collect": collected, "requeue": meter.each(len(bodies))}
 
 
-def _product(stack: Stack, client, failures: list[data.Failure]) -> dict[str, float]:
+def _product(stack: Stack, client, failures: list[data.Failure]) -> dict[str, dict[str, float]]:
     desk = Desk(stack, client.rig.source(unique("bench")))
     with connect(stack) as database:
         # The clock starts when the collector has connected, which its first report or entry shows.
         while not (database.execute(_CONNECTED, [desk.name]).rowcount or _stored(database, desk)):
             time.sleep(0.01)
-        started, before = time.perf_counter(), _stored(database, desk)
+        meter, before = Meter(stack), _stored(database, desk)
         while _stored(database, desk) < len(failures):
             time.sleep(0.05)
-        collected = (len(failures) - before) / (time.perf_counter() - started)
-        started, action_id = time.perf_counter(), desk.start(ramp=False)
+        collected = meter.each(len(failures) - before)
+        meter, action_id = Meter(stack), desk.start(ramp=False)
         while not database.execute(
             "SELECT FROM dlq_action WHERE id = %s AND wake_at IS NULL", [action_id]
         ).rowcount:
             time.sleep(0.05)
-        requeued = len(failures) / (time.perf_counter() - started)
+        requeued = meter.each(len(failures))
     assert desk.action(action_id)["counts"] == {"sent": len(failures)}, desk.action(action_id)
     desk.call("POST", f"sources/{desk.name}/pause")
     return {"collect": collected, "requeue": requeued}

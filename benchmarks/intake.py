@@ -8,14 +8,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from urllib.parse import urlsplit
 
 import requests
 
 from benchmarks import data
 from benchmarks.clients import BATCH, batches
-from benchmarks.measuring import compare, connect, seconds, settle
+from benchmarks.measuring import Meter, compare, connect, settle
 from tests.servers import free_port
 from tests.servers.desk import Desk
 from tests.servers.stack import Stack, wait_for
@@ -49,7 +48,7 @@ def run(count: int, runs: int) -> None:
     envelopes = [data.envelope(each) for each in data.failures(count // 5, "envelopes")]
     events = in_batches(data.event_line, "billing", count, "events")
     entries = in_batches(data.entry_line, "pushed", count, "entries")
-    rates = defaultdict(list)
+    costs = defaultdict(list)
     for _ in range(runs):
         # A new installation each time, with entries last: indexing them would slow what follows.
         with Stack() as stack, _bare_site(stack) as bare_port:
@@ -71,15 +70,16 @@ def run(count: int, runs: int) -> None:
             ):
                 for side, port, where in (("bare", bare_port, bare_path), ("product", stack.port, path)):
                     settle(stack)
-                    took = seconds(partial(post, port, where, headers, bodies, senders))
-                    rates[f"{title} {items:,}", side].append(items / took)
+                    meter = Meter(stack)
+                    post(port, where, headers, bodies, senders)
+                    costs[f"{title} {items:,}", side].append(meter.each(items))
             with connect(stack) as database:
                 assert database.execute("SELECT count(*) FROM errors_event").fetchone()[0] == count + len(
                     envelopes
                 )
             assert desk.source()["depth"] == count
-    for title in dict.fromkeys(title for title, _ in rates):
-        compare(title, rates[title, "product"], rates[title, "bare"])
+    for title in dict.fromkeys(title for title, _ in costs):
+        compare(title, costs[title, "product"], costs[title, "bare"])
 
 
 @contextmanager

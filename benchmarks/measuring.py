@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -32,23 +33,59 @@ def settle(stack: Stack) -> None:
         database.execute("CHECKPOINT")
 
 
-def compare(path: str, product: Sequence[float], bare: Sequence[float]) -> None:
-    """Print the median rates, their ratio, and the spread of the product's runs."""
-    ours, theirs = statistics.median(product), statistics.median(bare)
-    spread = f"runs {min(product):,.0f} to {max(product):,.0f}"
-    print(f"{path:34} {ours:9,.0f}/s  bare {theirs:9,.0f}/s  {ours / theirs:5.0%}  ({spread})", flush=True)
+class Meter:
+    """Time by the clock, and processor time by who spent it, from when it is made until `each`."""
+
+    def __init__(self, stack: Stack) -> None:
+        self._stack = stack
+        self._before = self._read()
+
+    def each(self, count: int) -> dict[str, float]:
+        """Microseconds for each of so many messages."""
+        return {name: 1e6 * (now - self._before[name]) / count for name, now in self._read().items()}
+
+    def _read(self) -> dict[str, float]:
+        up, postgres = self._stack.process.pid, self._stack.pid("postgres")
+        return {
+            "clock": time.perf_counter(),
+            "triage": _processor(_tree(up, but=postgres)),
+            "postgres": _processor(_tree(postgres)),
+            "broker or bare site": _processor(_tree(os.getpid(), but=up)) - _processor([os.getpid()]),
+            "client": time.process_time(),
+        }
+
+
+def compare(path: str, product: Sequence[dict[str, float]], bare: Sequence[dict[str, float]]) -> None:
+    """Print the median rates, their ratio, the spread of the product's runs, and where the time went."""
+    rates = [1e6 / run["clock"] for run in product]
+    ours, theirs = statistics.median(rates), statistics.median(1e6 / run["clock"] for run in bare)
+    spread = f"runs {min(rates):,.0f} to {max(rates):,.0f}"
+    print(f"{path:34} {ours:9,.0f}/s  bare {theirs:9,.0f}/s  {ours / theirs:5.0%}  ({spread})")
+    for side, runs in (("product", product), ("bare", bare)):
+        parts = (f"{name} {statistics.median(run[name] for run in runs):.1f}" for name in runs[0])
+        print(f"    {side:8} µs each: {', '.join(parts)}", flush=True)
 
 
 def memory(stack: Stack) -> float:
     """The PSS of `triage up` and all below it, in MiB, without PostgreSQL."""
-
-    def tree(pid: int) -> Iterator[int]:
-        yield pid
-        for task in Path(f"/proc/{pid}/task").iterdir():
-            with suppress(FileNotFoundError):
-                for child in map(int, (task / "children").read_text().split()):
-                    if child != stack.pid("postgres"):
-                        yield from tree(child)
-
-    rollups = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in tree(stack.process.pid))
+    ours = _tree(stack.process.pid, but=stack.pid("postgres"))
+    rollups = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in ours)
     return sum(int(rollup.partition("Pss:")[2].split()[0]) for rollup in rollups) / 1024
+
+
+def _tree(pid: int, but: int | None = None) -> Iterator[int]:
+    yield pid
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            for child in map(int, children.read_text().split()):
+                if child != but:
+                    yield from _tree(child, but)
+
+
+def _processor(pids: Iterator[int] | Sequence[int]) -> float:
+    """Seconds that these processes have used, with those of their children that have ended."""
+    ticks = 0
+    for pid in pids:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
