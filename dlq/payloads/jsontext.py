@@ -3,19 +3,17 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import msgspec
 
 from dlq.payloads.pieces import Masking, Piece, child
+from triage.diagnosis.labels import HOLDERS, HOLDERS_OF
 from triage.diagnosis.masking import MASK
 
 MASKED = json.dumps(MASK)
-# In {"name": "password", "value": …} the first field says what the second holds.
-LABELS = frozenset(("name", "key", "Name", "Key"))
-LABELLED = frozenset(("value", "Value"))
 # That a secret is null or false is often the cause of the failure, and gives nothing away.
 KEYWORDS = frozenset(("null", "true", "false"))
-_LABEL_AFTER = re.compile(r'\s*,\s*"(?:[nN]ame|[kK]ey)"\s*:\s*"([^"]{1,100})"')
 _DEEPEST_INDENT = 40
 _QUICK_TO_PARSE = 2 * 2**20
 _TOKEN = re.compile(
@@ -64,40 +62,75 @@ def quote(text: str) -> str:
 def scan(text: str, masking: Masking) -> Iterator[Piece]:
     """Takes any text, so that what is cut short or malformed is masked too."""
     tokens = _TOKEN.finditer(text)
-    outer: list[tuple[str, bool]] = []
+    secret_holders = cache(lambda: _secret_holders(text, masking))
+    outer: list[str] = []
+    # `labelled` says that a sibling, or an earlier item of the array, names the next value as a secret.
     path, parent, name, labelled = "", "", "", False
     for token in tokens:
         raw, kind = token[0], token.lastgroup
         if kind == "gap":
             yield Piece(raw, raw)
         elif kind == "close":
-            path, name = parent, ""
-            parent, labelled = outer.pop() if outer else (parent, False)
+            path, name, labelled = parent, "", False
+            parent = outer.pop() if outer else parent
             yield Piece(raw, raw)
         elif kind == "colon":
             name = masking.name(real := unquote(token["string"]))
-            path = child(parent, name)
+            path, labelled = child(parent, name), real in HOLDERS and token.start() in secret_holders()
             yield Piece(raw, raw if name == real else quote(name) + token["colon"], path)
-        elif raw not in KEYWORDS and (masking.hides(path) or _is_labelled(token, name, labelled, masking)):
+        elif raw in KEYWORDS:
+            yield Piece(raw, raw, path, raw, literal=True)
+        elif labelled or masking.hides(path):
             end = _end(tokens, len(text)) if kind == "open" else token.end()
             yield Piece(text[token.start() : end], MASKED, path, MASK)
         elif kind == "open":
-            outer.append((parent, labelled))
-            parent, name, labelled = path, "", False
+            outer.append(parent)
+            parent, name = path, ""
             yield Piece(raw, raw)
         else:
             value = unquote(raw) if kind else raw
             masked = masking.value(path, value)
             yield Piece(raw, raw if masked == value else quote(masked), path, masked, not kind)
-            labelled = labelled or ((name in LABELS or not name) and masking.labels(value))
+            labelled = not name and masking.names_secret(value)
 
 
-def _is_labelled(token: re.Match[str], name: str, labelled: bool, masking: Masking) -> bool:
-    """Whether a neighbour names this value as a secret, in a name-value object or a [name, value] pair."""
-    if name not in LABELLED:
-        return labelled and not name
-    label = _LABEL_AFTER.match(token.string, token.end())
-    return labelled or bool(label and masking.labels(label[1]))
+class _Container:
+    """An object or array, as far as it has been read."""
+
+    def __init__(self) -> None:
+        self.name = ""  # of the field that is being read
+        self.strings: list[str] = []
+        self.holders: list[tuple[str, int]] = []
+        self.secret: frozenset[str] = frozenset()
+
+    def hold(self, value: object, masking: Masking) -> None:
+        if self.name in HOLDERS_OF and masking.names_secret(value):
+            self.secret |= HOLDERS_OF[self.name]
+        elif not self.name and isinstance(value, str):
+            self.strings.append(value)
+
+    def secret_holders(self) -> list[int]:
+        return [start for name, start in self.holders if name in self.secret]
+
+
+def _secret_holders(text: str, masking: Masking) -> set[int]:
+    """Where their names start. It takes a pass of its own, since a label may follow its holder."""
+    found: list[int] = []
+    nest = [_Container()]
+    for token in _TOKEN.finditer(text):
+        kind, inner = token.lastgroup, nest[-1]
+        if kind == "open":
+            nest.append(_Container())
+        elif kind == "close" and len(nest) > 1:
+            found += nest.pop().secret_holders()
+            nest[-1].hold(inner.strings, masking)
+        elif kind == "colon":
+            inner.name = unquote(token["string"])
+            if inner.name in HOLDERS:
+                inner.holders.append((inner.name, token.start()))
+        elif kind == "string":
+            inner.hold(unquote(token[0]), masking)
+    return {*found, *(start for unclosed in nest for start in unclosed.secret_holders())}
 
 
 def _end(tokens: Iterator[re.Match[str]], otherwise: int) -> int:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote_plus
 
-from dlq.payloads.jsontext import LABELS
 from dlq.payloads.pieces import Masking, Piece, child
+from triage.diagnosis.labels import HOLDERS_OF, secret_holders
 from triage.diagnosis.masking import MASK
 
 _DEEPEST_INDENT = 40
@@ -16,17 +16,21 @@ _XML = re.compile(
     re.DOTALL,
 )
 _ATTRIBUTE = re.compile(r"""([\w:.-]++)(\s*+=\s*+)("[^"]*+"?|'[^']*+'?|[^\s>]++)|[\w:.-]++|.""", re.DOTALL)
+# XML gives a value no fixed name, so all that follows one of these labels is masked.
+_NAMING = frozenset(("name", "key", "Name", "Key"))
 _BRACKETS = re.compile(r"\[\d*\]|\]")
 
 
 def scan_xml(text: str, masking: Masking) -> Iterator[Piece]:
-    outer: list[tuple[str, bool]] = []
+    outer: list[tuple[str, bool, set[str]]] = []
     path, hidden = "", False
+    holders: set[str] = set()  # the children of this element that a label has named as secrets
     for token in _XML.finditer(text):
         raw = token[0]
         if token["name"]:
-            outer.append((path, hidden))
-            path = child(path, token["name"].rpartition(":")[2])
+            outer.append((path, hidden, holders))
+            name = token["name"].rpartition(":")[2]
+            path, hidden, holders = child(path, name), hidden or name in holders, set()
             yield Piece(f"<{token['name']}", f"<{token['name']}", path)
             pieces, hidden = _attributes(token["rest"], path, hidden or masking.hides(path), masking)
             yield from pieces
@@ -38,24 +42,27 @@ def scan_xml(text: str, masking: Masking) -> Iterator[Piece]:
             value = (html.unescape(raw) if token["text"] else token["data"]).strip()
             masked = MASK if hidden else masking.value(path, value)
             yield Piece(raw, raw if masked == value else html.escape(masked, quote=False), path, masked)
-            if outer and path.rpartition(".")[2] in LABELS and masking.labels(value):
-                outer[-1] = (outer[-1][0], True)  # hide what follows <name>password</name> in its parent
+            if outer and (name := path.rpartition(".")[2]) in HOLDERS_OF and masking.names_secret(value):
+                parent, all_hidden, siblings = outer[-1]
+                outer[-1] = (parent, all_hidden or name in _NAMING, siblings | HOLDERS_OF[name])
         if outer and (token["close"] or (token["name"] and raw.endswith("/>"))):
-            path, hidden = outer.pop()
+            path, hidden, holders = outer.pop()
 
 
 def _attributes(text: str, element: str, hidden: bool, masking: Masking) -> tuple[list[Piece], bool]:
-    pieces = []
-    for match in _ATTRIBUTE.finditer(text):
+    pieces, matches = [], list(_ATTRIBUTE.finditer(text))
+    given = {match[1].rpartition(":")[2]: match[3].strip("\"'") for match in matches if match[1]}
+    holders = secret_holders(given, masking.names_secret)
+    for match in matches:
         if not match[1]:
             pieces.append(Piece(match[0], match[0]))
             continue
         name = match[1].rpartition(":")[2]
         path, value = child(element, name), html.unescape(match[3].strip("\"'"))
-        masked = MASK if hidden or masking.hides(path) else masking.value(path, value)
+        masked = MASK if hidden or name in holders or masking.hides(path) else masking.value(path, value)
         text = match[0] if masked == value else f'{match[1]}{match[2]}"{html.escape(masked)}"'
         pieces.append(Piece(match[0], text, path, masked))
-        hidden = hidden or (name in LABELS and masking.labels(value))
+        hidden = hidden or (name in _NAMING and masking.names_secret(value))
     return pieces, hidden
 
 
@@ -82,15 +89,32 @@ def indent_xml(pieces: Iterable[Piece]) -> Iterator[str]:
 
 
 def scan_form(text: str, masking: Masking) -> Iterator[Piece]:
-    for position, pair in enumerate(text.split("&")):
+    pairs = [pair.partition("=") for pair in text.split("&")]
+    holders = _form_holders([(unquote_plus(name), value) for name, _, value in pairs], masking)
+    for position, (raw_name, equals, raw) in enumerate(pairs):
         if position:
             yield Piece("&", "&")
-        raw_name, equals, raw = pair.partition("=")
         name, value = unquote_plus(raw_name), unquote_plus(raw)
         path = _BRACKETS.sub("", masking.name(name)).replace("[", ".")
         yield Piece(raw_name + equals, (raw_name if masking.name(name) == name else MASK) + equals, path)
-        masked = MASK if masking.hides(path) else masking.value(path, value)
+        masked = MASK if _place(name) in holders or masking.hides(path) else masking.value(path, value)
         yield Piece(raw, raw if masked == value else MASK, path, masked)
+
+
+def _form_holders(fields: list[tuple[str, str]], masking: Masking) -> set[tuple[str, str]]:
+    places = ((*_place(name), value) for name, value in fields)
+    return {
+        (parent, holder)
+        for parent, name, value in places
+        if name in HOLDERS_OF and masking.names_secret(unquote_plus(value))
+        for holder in HOLDERS_OF[name]
+    }
+
+
+def _place(name: str) -> tuple[str, str]:
+    """The parent and own name of a field such as fields[0][value] or Attribute.1.Value."""
+    parent, _, own = name.removesuffix("]").replace("[", ".").rpartition(".")
+    return parent, own
 
 
 def indent_form(pieces: Iterable[Piece]) -> Iterator[str]:

@@ -38,11 +38,9 @@ class Veil:
             )
         return self._hidden[path]
 
-    def labels(self, text: str) -> bool:
+    def names_secret(self, label: object) -> bool:
         """Whether a value is the name of a secret, which a neighbouring value then holds."""
-        return (
-            len(text) <= 100 and " " not in text and self.masker is not None and self.masker.is_secret(text)
-        )
+        return self.masker is not None and self.masker.names_secret(label)
 
     def name(self, text: str) -> str:
         return self.masker.text(text) if self.masker else text
@@ -50,7 +48,7 @@ class Veil:
     def value(self, path: str, text: str) -> str:
         if self.masker is None:
             return text
-        if self.hide_arguments and path.rpartition(".")[2] in ("", "args") and text not in jsontext.KEYWORDS:
+        if self.hide_arguments and path.rpartition(".")[2] in ("", "args"):
             return MASK
         if text.startswith(_BASE64_GZIP) or (text.startswith(_BASE64_JSON) and self._wraps_secret(text)):
             return MASK

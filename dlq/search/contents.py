@@ -11,10 +11,11 @@ from dlq.conventions import show
 from dlq.message import Header, Message, Reading
 from dlq.payloads import cut
 from dlq.payloads.decoding import Document, decode
-from dlq.payloads.jsontext import KEYWORDS, LABELLED, LABELS
+from dlq.payloads.jsontext import KEYWORDS
 from dlq.payloads.pieces import child
 from dlq.payloads.veil import Veil, hides_arguments
 from dlq.search import terms
+from triage.diagnosis.labels import HOLDERS, secret_holders
 from triage.diagnosis.masking import MASK, Masker
 
 SEARCHED_CHARACTERS = 2**20
@@ -157,7 +158,7 @@ class Contents:
         elif kind is list:
             for item in value:
                 self._walk(bit, item, node)
-                if type(item) is str and self._veil.labels(item):
+                if type(item) is str and self._veil.names_secret(item):
                     break  # what follows the name of a secret is masked
         elif kind is str:
             node.strings[value] |= bit
@@ -165,10 +166,11 @@ class Contents:
             node.literals[value.decode() if kind is bytes else str(value)] |= bit
 
     def _walk_object(self, bit: int, fields: dict[str, Any], parent: _Node) -> None:
+        holders = () if HOLDERS.isdisjoint(fields) else secret_holders(fields, self._veil.names_secret)
         for name, value in fields.items():
             node = parent.children.get(name) or self._grow(parent, name)
             node.present |= bit
-            if name in LABELLED and any(self._veil.labels(str(fields.get(label))) for label in LABELS):
+            if name in holders and value is not None and type(value) is not bool:
                 continue
             if type(value) is str and not node.hidden:
                 node.strings[value] |= bit

@@ -5,30 +5,47 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from triage.diagnosis.labels import HOLDERS, secret_holders
 from triage.diagnosis.secret_echoes import mask_echoes
-from triage.diagnosis.secret_fields import mask_fields
+from triage.diagnosis.secret_fields import MAX_NAME, mask_fields, mask_pairs
 from triage.diagnosis.secret_values import MASK, is_card, mask_values
 
 __all__ = ["DEFAULT_MASKER", "MASK", "Masker"]
 
-_MAX_NAME = 300
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 _SEGMENTS = re.compile(r"[^.\[\]]+")
 # A name is secret if it ends in one of these, so token_count and password_changed_at stay readable.
 _SECRET = re.compile(
     r"(?:pass(?:word|wd|phrase|code)s?|secrets?|token|(?:access|refresh|auth|api)tokens|credentials?|authorization"
-    r"|cookies?|(?:api|private|secret|access|signing|encryption|account|subscription|license|master|auth|session)keys?"
+    r"|cookies?|(?:api|private|secret|access|signing|encryption|account|subscription|license|master|auth|session|app)keys?"
     r"|sessionid|sessid|connectionstring|(?:credit|debit)card|(?:card|cc)(?:number|num|no)|securitycode|cvv|cvc"
     r"|(?:socialsecurity|account|routing|passport|phone|mobile|license)(?:number|no)|(?:tax|national)id|dateofbirth"
-    r"|birthdate|emails?|emailaddress(?:es)?|phone|signature"
-    r")(?:hash|digest|confirm|confirmation|value|header|plain|raw|old|new|b64|base64|pem|string)?\d*$"
+    r"|birthdate|emails?|emailaddress(?:es)?|phone|signature|secretkeybase|clientassertion"
+    r"|(?:otp|mfa|verification|recovery)codes?"
+    r")(?:hash|digest|confirm|confirmation|repeat|value|header|plain|raw|old|new|b64|base64|pem|string)?\d*$"
 )
 # Too short to look for inside other words.
 _SECRET_WORDS = frozenset(
-    {"pwd", "pass", "pin", "otp", "ssn", "pan", "iban", "jwt", "auth", "dob", "sig", "dsn"}
+    {
+        "pwd",
+        "pw",
+        "pass",
+        "creds",
+        "pin",
+        "otp",
+        "totp",
+        "ssn",
+        "pan",
+        "iban",
+        "jwt",
+        "auth",
+        "dob",
+        "sig",
+        "dsn",
+    }
 )
 _SECRET_PATHS = ("card.number", "card.num")
-_PAIR_NAMES = ("name", "key", "Name", "Key")
+_LONGEST_LABEL = 100
 _NAME_HINT = re.compile(r"[=:<%](?<!\d\d:)|:\D|--")
 
 _Path = tuple[str, ...]
@@ -51,19 +68,29 @@ class Masker:
         self._secret_in_text = lru_cache(maxsize=8192)(self._is_secret_in_text)
 
     def is_secret(self, name_or_path: str) -> bool:
-        return self._enter((), name_or_path[-_MAX_NAME:])[1] is True
+        return self._enter((), name_or_path[-MAX_NAME:])[1] is True
+
+    def names_secret(self, label: object) -> bool:
+        """Whether a value names a secret field: as a name, a dotted path, a JSON pointer or a list of steps."""
+        if isinstance(label, list | tuple):
+            label = ".".join(step for step in label[-10:] if isinstance(step, str))
+        if not isinstance(label, str) or len(label) > _LONGEST_LABEL or " " in label:
+            return False
+        return self.is_secret(label) or ("/" in label and self.is_secret(label.replace("/", ".")))
 
     def text(self, text: str) -> str:
         if text.isalpha() and len(text) < 16:
             return text
-        if " " in text or "=" in text:
+        if " " in text or "=" in text or ";" in text:
             text = mask_echoes(text, self._is_secret_path)
         if _NAME_HINT.search(text):
-            text = mask_fields(text, lambda name: self._secret_in_text(name[-_MAX_NAME:]))
+            text = mask_fields(text, self._secret_in_text, self.names_secret)
+        if "[" in text and ("[(" in text or "[[" in text or "[\n" in text):
+            text = mask_pairs(text, self.names_secret)
         return mask_values(text)
 
     def field(self, name: str, value: str) -> str:
-        secret = self._enter((), name[-_MAX_NAME:])[1]
+        secret = self._enter((), name[-MAX_NAME:])[1]
         return self.text(value) if secret is None else MASK if secret else value
 
     def data(self, value: Any) -> Any:
@@ -76,15 +103,7 @@ class Masker:
             if isinstance(item, dict):
                 parent[place] = self._object(item, path, pending)
             elif isinstance(item, list | tuple):
-                copy = parent[place] = list(item)
-                # Headers are often a list of [name, value] pairs.
-                if (
-                    len(copy) == 2
-                    and isinstance(parent, list)
-                    and parent is not top
-                    and self._names_secret(copy[0])
-                ):
-                    copy[1] = MASK
+                copy = parent[place] = self._list(item, isinstance(parent, list) and parent is not top)
                 pending += [(copy, index, path) for index in range(len(copy))]
             elif isinstance(item, str):
                 parent[place] = self.text(item)
@@ -96,12 +115,13 @@ class Masker:
         self, item: dict[Any, Any], path: _Path, pending: list[tuple[Any, Any, _Path]]
     ) -> dict[Any, Any]:
         copy: dict[Any, Any] = {}
+        labelled = () if HOLDERS.isdisjoint(item) else secret_holders(item, self.names_secret)
         for key, value in item.items():
             name = key if isinstance(key, str) else str(key)
-            inner, secret, plain = self._enter(path, name[-_MAX_NAME:])
-            if (not plain or len(name) > _MAX_NAME) and (shown := self.text(name)) != name:
+            inner, secret, plain = self._enter(path, name[-MAX_NAME:])
+            if (not plain or len(name) > MAX_NAME) and (shown := self.text(name)) != name:
                 key = f"{shown} {len(copy) + 1}" if shown in copy else shown
-            if secret:
+            if secret or name in labelled:
                 # That a secret is null is often the cause of the failure, and gives nothing away.
                 copy[key] = value if value is None or isinstance(value, bool) else MASK
             elif isinstance(value, str):
@@ -110,13 +130,15 @@ class Masker:
                 copy[key] = value
                 if secret is None or isinstance(value, dict) or not _is_flat(value):
                     pending.append((copy, key, inner))
-        for key in ("value", "Value"):
-            if key in copy and any(self._names_secret(item.get(name)) for name in _PAIR_NAMES):
-                copy[key] = MASK
         return copy
 
-    def _names_secret(self, name: object) -> bool:
-        return isinstance(name, str) and " " not in name and self.is_secret(name)
+    def _list(self, items: list[Any] | tuple[Any, ...], in_a_list: bool) -> list[Any]:
+        """Headers are often a list of [name, value] pairs, and a command's arguments a list of words."""
+        copy, is_pair = list(items), in_a_list and len(items) == 2
+        for index, name in enumerate(items[:-1]):
+            if isinstance(name, str) and (is_pair or name.startswith("--")) and self.names_secret(name):
+                copy[index + 1] = MASK
+        return copy
 
     def _enter_field(self, path: _Path, name: str) -> tuple[_Path, bool | None, bool]:
         """Its path; True if secret, False if exempt, else None; and whether its name can be shown."""
@@ -140,7 +162,7 @@ class Masker:
 
     def _is_secret_path(self, path: str) -> bool:
         """A validator names a field by its path, so a secret parent counts too."""
-        return self.is_secret(path) or self._secret_in_text(path[-_MAX_NAME:])
+        return self.is_secret(path) or self._secret_in_text(path[-MAX_NAME:])
 
     def _is_secret_in_text(self, name: str) -> bool:
         path = _path(name)

@@ -1,118 +1,135 @@
-"""Named values inside text: key=value pairs, JSON however often it is escaped, XML and headers."""
+"""Masking the named values inside text: those whose own name is secret, and those that a sibling names."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from triage.diagnosis.secret_values import MASK
+from triage.diagnosis import named_values
+from triage.diagnosis.labels import HOLDERS, HOLDERS_OF
+from triage.diagnosis.named_values import ENTITY, NAMED, QUOTE, Change
 
-_NAMED = re.compile(
-    r"<(?P<tag>[^\W\d][\w:.-]{0,200}+)(?=(?P<attributes>(?:\s[^<>]{0,500}+)?(?<!/)>))"
-    r"|(?<![\w.-])(?<!nexpected )(?P<name>[\w.-]++)\]?(?P<quote>\\*+[\"']|&quot;|%22)?\]?"
-    r"(?:(?(quote)\s*+|[ \t]*+)(?:=>|=(?!=)|:(?!:|//))|%3[AD])(?P<gap>[ \t]*+)"
-    r"|[\"'](?P<spaced>\w{1,30}+(?: \w{1,30}+){1,4}+)(?P<spaced_quote>\\*+[\"'])[ \t]*+[:=][ \t]*+"
-    r"|(?P<flag>--[\w-]{1,60}+) (?!-)"
+IsSecret = Callable[[str], bool]
+
+MAX_NAME = 300
+_DEEPEST_QUOTING = 5
+# The brackets around a name, as in PHP's [name] => x, open nothing.
+_STEP = re.compile(
+    rf"""(?P<open>[({{]|\[(?!["']?\w++["']?\] ?=))|(?P<close>[)\]}}])|(?P<line>\n(?=\S))|{NAMED.pattern}"""
 )
-_CLOSING_TAG = re.compile(r"<\\?/([\w:.-]{1,201})")
-_OPENING = re.compile(r"(?:\s|\\++[nrt])*+(?:(?:[bu]|Some\()?(\\*+)([\"'])|(&quot;|%22)|([\[{]))")
-_QUOTES = {quote: re.compile(rf"(?<!\\)(\\*+){quote}") for quote in "\"'"}
-_BRACKET_OR_QUOTE = re.compile(r"""[\[\]{}]|(?<![\\\w])(\\*+)(["'])""")
-# Punctuation ends a bare value only where the next field or the surrounding syntax begins.
-_WORD = re.compile(
-    r"""(?:(?:Bearer|Basic|Token) )?(?:[^\s&;,"'<]++|[&;,"'<](?=[^\s"'\\,/}\])])(?![\w.-]{1,60}+[=:]))*+"""
+_LABEL = re.compile(
+    r"\s{0,99}+(?:[\[(](?P<steps>[^\[\]()]{1,600}+)[\])]"
+    rf"|b?{QUOTE}?(?P<path>(?:[\w./#$~-]|\\/|\[\d++\]){{1,100}}+)(?! (?!(?:\w++ )?[\w.\[\]-]++ ?[=:])))"
 )
-_LITERAL = re.compile(r"\s*+([^\s,}\]\\]*)")
-_REST_OF_LINE = re.compile(r"""(?:[^\r\n"=]++|=(?:"[^"\r\n]{1,4000}+")?)*+""")
-_TEXT_OF_ELEMENT = re.compile(r"[^<]*")
-_TAKES_THE_LINE = re.compile(r"(?i)authorization|cookie")
-# "email: must not be blank" speaks of the field and does not give its value.
-_COMPLAINT = re.compile(
-    r"(?:[Mm]ust|is|should|may|can(?:not|'t)|could|[Ff]ield|[Ii]nvalid|[Rr]equired|[Mm]issing"
-    r"|[Ee]xpired|[Ff]ailed"
-    r"|[Uu]nable|dial|context|The)(?: [a-z]|\r?\n|$)"
-    r"|rejected value \[|Path `|Validator failed |Cast to \w+ failed "
+_STEP_OF_LABEL = re.compile(rf"{ENTITY}|\\++[nrt]|([\w-]++)")
+_PAIR = re.compile(
+    rf"(?:[\[(]|[\])],)\s*+[\[(]\s*+b?{QUOTE}(?P<name>[\w.-]{{1,100}}+){QUOTE},\s*+(?=b?{QUOTE})",
 )
-EMPTY = frozenset({"", "null", "None", "nil", "undefined", "true", "false", "True", "False"})
 
 
-def mask_fields(text: str, is_secret: Callable[[str], bool]) -> str:
-    pieces = []
-    copied = position = 0
-    last_closed = {tag[1].lower(): tag.start() for tag in _CLOSING_TAG.finditer(text)} if "<" in text else {}
-    while found := _NAMED.search(text, position):
+def mask_fields(text: str, is_secret: IsSecret, names_secret: IsSecret) -> str:
+    """`is_secret` judges a field's name, and `names_secret` what a label says."""
+    changes, labels, position, has_holder = [], [], 0, False
+    elements = named_values.Elements(text)
+    while found := NAMED.search(text, position):
         position = found.end()
         name = found["name"] or found["tag"] or found["spaced"] or found["flag"]
-        if not is_secret(name.rpartition(":")[2]):
-            continue
-        start, end, mask = _element(text, found, last_closed) if found["tag"] else _value(text, found, name)
-        if text[start:end] not in EMPTY:
-            pieces += [text[copied:start], mask]
-            copied = position = end
-    return "".join([*pieces, text[copied:]]) if pieces else text
+        if is_secret(name[-MAX_NAME:]):
+            if change := named_values.masking(text, found, name, elements):
+                changes.append(change)
+                position = change.end
+        elif name in HOLDERS:
+            has_holder = True
+        elif name in HOLDERS_OF:
+            labels.append(found)
+    text = named_values.changed(text, changes)
+    if has_holder and any(names_secret(_said_by(label)) for label in labels):
+        return _mask_labelled(text, names_secret, _DEEPEST_QUOTING)
+    return text
 
 
-def _element(text: str, found: re.Match[str], last_closed: dict[str, int]) -> tuple[int, int, str]:
-    start, name = found.end("attributes"), found["tag"].lower()
-    if last_closed.get(name, -1) >= start:
-        return (
-            start,
-            next(tag.start() for tag in _CLOSING_TAG.finditer(text, start) if tag[1].lower() == name),
-            MASK,
-        )
-    # Never closed: XML that was cut off, or a type's name, as in Task<Token> and Login.<GetToken>d__4.
-    before = text[found.start() - 1 : found.start()]
-    return (
-        start,
-        start if before.isalnum() or before in (".", "<") else _end(_TEXT_OF_ELEMENT, text, start),
-        MASK,
-    )
-
-
-def _value(text: str, found: re.Match[str], name: str) -> tuple[int, int, str]:
-    """Where the value lies, and what replaces it. One that is cut off is masked to the end of the text."""
-    start = found.end()
-    # Beside a quoted name the mask is quoted too, so that JSON stays JSON.
-    quote = found["quote"] or found["spaced_quote"] or ""
-    if opening := _OPENING.match(text, start):
-        if opening[2]:
-            return opening.end(), _closing_quote(text, opening.end(), opening[2], len(opening[1])), MASK
-        if opening[3]:
-            end = text.find(opening[3], opening.end())
-            return opening.end(), end if end >= 0 else len(text), MASK
-        return opening.start(4), _closing_bracket(text, opening.start(4)), f"{quote}{MASK}{quote}"
-    if found["gap"] and _COMPLAINT.match(text, start):
-        return start, start, MASK
-    if quote and (literal := _LITERAL.match(text, start)):
-        return literal.start(1), literal.end(1), f"{quote}{MASK}{quote}"
-    if _TAKES_THE_LINE.search(name) or (found["gap"] and _starts_a_line(text, found.start())):
-        return start, _end(_REST_OF_LINE, text, start), MASK
-    return start, start + len(text[start : _end(_WORD, text, start)].rstrip(")]}\\")), MASK
-
-
-def _starts_a_line(text: str, position: int) -> bool:
-    return position == 0 or text[max(0, position - 40) : position].rstrip(" \t").endswith("\n")
-
-
-def _end(pattern: re.Pattern[str], text: str, start: int) -> int:
-    found = pattern.match(text, start)
-    return found.end() if found else start
-
-
-def _closing_quote(text: str, start: int, quote: str, escapes: int) -> int:
-    """Each escaping doubles the backslashes, so their count tells a closing quote from an inner one."""
-    for found in _QUOTES[quote].finditer(text, start):
-        if len(found[1]) % (2 * escapes + 2) == escapes:
-            return found.end() - escapes - 1
-    return len(text)
-
-
-def _closing_bracket(text: str, position: int) -> int:
-    depth = 0
-    while found := _BRACKET_OR_QUOTE.search(text, position):
+def mask_pairs(text: str, names_secret: IsSecret) -> str:
+    """A list of pairs, as in [('Cookie', 'x'), ('Host', 'y')]."""
+    changes, position = [], 0
+    while found := _PAIR.search(text, position):
         position = found.end()
-        if found[2]:
-            position = _closing_quote(text, position, found[2], len(found[1])) + len(found[0])
+        if names_secret(found["name"]) and (change := named_values.quoted(text, position)):
+            changes.append(change)
+            position = change.end
+    return named_values.changed(text, changes)
+
+
+class _Record:
+    """The labels and holders between one pair of brackets."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self.secret: frozenset[str] = frozenset()
+        self.holders: list[tuple[str, re.Match[str]]] = []
+
+    def end(self) -> list[re.Match[str]]:
+        """The holders of secrets. The record is then empty again."""
+        found = [field for name, field in self.holders if name in self.secret]
+        self.names, self.secret, self.holders = set(), frozenset(), []
+        return found
+
+
+def _mask_labelled(text: str, names_secret: IsSecret, depth: int) -> str:
+    elements, changes, covered = named_values.Elements(text), [], 0
+    places = sorted(_places(text, names_secret, depth), key=_start)
+    for place in places:
+        # Measuring a value that lies within another would make the time quadratic.
+        if _start(place) < covered:
             continue
-        depth += 1 if found[0] in "[{" else -1
-        if depth == 0:
-            return position
-    return len(text)
+        change = (
+            place if isinstance(place, Change) else named_values.masking(text, place, "password", elements)
+        )
+        if change:
+            changes.append(change)
+            covered = change.end
+    return named_values.changed(text, changes)
+
+
+def _start(place: re.Match[str] | Change) -> int:
+    return place.start if isinstance(place, Change) else place.start()
+
+
+def _places(text: str, names_secret: IsSecret, depth: int) -> Iterator[re.Match[str] | Change]:
+    """The holders of secrets, and the changes within quoted values, whose brackets are their own affair."""
+    records, position = [_Record()], 0
+    while found := _STEP.search(text, position):
+        position = found.end()
+        if found["open"]:
+            records.append(_Record())
+        elif found["close"]:
+            yield from records.pop().end() if len(records) > 1 else ()
+        elif found["line"]:
+            yield from records[0].end()
+        else:
+            yield from _note(records[-1], found, names_secret)
+            if depth and (value := named_values.quoted(text, position)):
+                inner, position = text[value.start : value.end], value.end
+                if ":" in inner or "=" in inner or "<" in inner:
+                    yield value._replace(text=_mask_labelled(inner, names_secret, depth - 1))
+    for record in records:
+        yield from record.end()
+
+
+def _note(record: _Record, found: re.Match[str], names_secret: IsSecret) -> Iterator[re.Match[str]]:
+    name = found["name"] or found["tag"] or (found["spaced"] or "").rpartition(" ")[2]
+    if name not in HOLDERS and name not in HOLDERS_OF:
+        return
+    # Logs, XML and YAML put no brackets around a record, so a name that comes again starts the next.
+    if name in record.names and not found["quote"]:
+        yield from record.end()
+    record.names.add(name)
+    if name in HOLDERS:
+        record.holders.append((name, found))
+    elif names_secret(_said_by(found)):
+        record.secret |= HOLDERS_OF[name]
+
+
+def _said_by(label: re.Match[str]) -> str:
+    """The name or path that a label gives, or nothing if it is prose."""
+    said = _LABEL.match(label.string, label.end("attributes") if label["tag"] else label.end())
+    if said and said["steps"]:
+        return ".".join(filter(None, _STEP_OF_LABEL.findall(said["steps"])))
+    return said["path"] if said else ""

@@ -7,6 +7,8 @@ MASK = "[masked]"
 _URL_PASSWORD = re.compile(
     r"(://[^\s/:@\"']*+:)(?!\d{1,5}[/?\"',])(?:[^\s@\"':]|:(?!//)){1,2000}+@(?:[^\s@\"'?,=]{0,100}+@){0,5}"
 )
+# Go's MySQL driver and Oracle's JDBC driver take a login that is no URL.
+_DRIVER_PASSWORD = re.compile(r"(\w:(?=[^\s:]{1,200}@tcp\()|oracle:thin:\w++/)[^\s\"']{1,200}@")
 _URL_TOKEN = re.compile(r"(://)[\w%.~-]{16,}+@")
 _EMAIL = re.compile(
     r"(?<![\w.+%-])(?<!\w')(?:[\w.+-]++|%(?!40)|(?<=\w)'(?=\w))++(?:@|%40)(?:[\w-]++\.){1,8}[^\W\d_]{2,24}\b"
@@ -21,6 +23,8 @@ _TOKEN = re.compile(
     r"|sk_(?:live|test)_\w{8,}|rk_(?:live|test)_\w{8,}|whsec_\w{16,}|sk-(?<!\wsk-)[\w-]{20,}"
     r"|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}|npm_[A-Za-z0-9]{30,}|ya29\.[\w.-]{20,}"
     r"|xox[a-z]-[\w-]{10,}|SG\.[\w-]{16,}+\.[\w-]{16,}|hooks\.slack\.com/services/[\w/]+"
+    r"|hvs\.[\w-]{24,}|hf_[A-Za-z]{30,}|shpat_\w{30,}|webhooks/\d{17,20}/[\w-]{30,}|AA(?<=\d{6}:AA)[\w-]{30,}"
+    r"|\$(?:2[aby]\$\d\d|argon2\w{1,2})\$[\w./+=,$]{40,}"
 )
 _SCHEME = re.compile(
     r"\b((?i:bearer) +|Basic +)(?![A-Za-z][a-z]{0,15}\b(?![\w+/=-]|\.\w))(?!\w+=[\"\w])[\w.~+/-]{6,}+=*"
@@ -30,13 +34,16 @@ _DIGITS = re.compile(r"[2-6](?<![\d.][2-6])\d{3}(?:\d{9,15}|([ -])\d{4,6}\1\d{4,
 _CARD = re.compile(r"4\d{12}(?:\d{3}){0,2}|(?:5[0-8]|2[2-7]|35|6\d)\d{14}|3[47]\d{13}|3[0689]\d{12}")
 _PART_OF_ID = re.compile(r"[0-9a-fA-F]{4}-$|\d[A-Za-z]{1,4}$")
 _IBAN = re.compile(r"[A-Z](?<!\w[A-Z])[A-Z]\d\d(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b")
-_SSN = re.compile(r"(?<![\w-])(?!000|666|9)\d{3}-\d\d-\d{4}(?![\w-])")
-_NUMBER_HINT = re.compile(r"\d(?:\d{8}|\d{3}[ -]\d{4}|\d-\d\d-\d{4}|\d [A-Z]{4} \d)")
+_SSN = re.compile(r"[0-8](?<![\w-].)\d\d(?<!000)(?<!666)-\d\d-\d{4}(?![\w-])")
+_NUMBER_HINT = re.compile(r"[0-9][0-9](?:[0-9]{7}|[0-9]{2}[ -][0-9]{4}|-[0-9]{2}-[0-9]{4}| [A-Z]{4} [0-9])")
 
 
 def mask_values(text: str) -> str:
     if "@" in text or "%40" in text:
-        text = _URL_TOKEN.sub(rf"\1{MASK}@", _URL_PASSWORD.sub(rf"\1{MASK}@", text))
+        if "://" in text:
+            text = _URL_TOKEN.sub(rf"\1{MASK}@", _URL_PASSWORD.sub(rf"\1{MASK}@", text))
+        if "@tcp(" in text or "oracle:thin:" in text:
+            text = _DRIVER_PASSWORD.sub(rf"\1{MASK}@", text)
         text = _EMAIL.sub(MASK, text)
     if len(text) < 11:
         return text

@@ -187,7 +187,7 @@ def test_scattered_ids_are_not_sent_as_a_huge_bitmap():
     assert len(str(Entry.objects.filter(idsets.condition("pk", far)).query)) < 50_000
 
 
-NAMES = st.sampled_from(["a", "password", "name", "value", "hunter2@example.org", "x_base64"])
+NAMES = st.sampled_from(["a", "password", "name", "value", "loc", "input", "hunter2@example.org", "x_base64"])
 VALUES = st.recursive(
     NAMES | st.just("hunter2") | st.none(),
     lambda each: st.lists(each, max_size=3) | st.dictionaries(NAMES, each, max_size=3),

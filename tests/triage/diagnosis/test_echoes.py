@@ -30,6 +30,15 @@ NAMED = [
     "DETAIL:  Key (FIELD)=(VALUE) already exists.",
     'Key (shop_id, lower(FIELD::text))=(VALUE) is not present in table "users".',
     "Duplicate entry 'VALUE' for key 'users.users_FIELD_unique'",
+    "Incorrect integer value: 'VALUE' for column 'FIELD' at row 1",
+    "would be truncated in table 'shop.users', column 'FIELD'. Truncated value: 'VALUE'.",
+    "(SQL: insert into `users` (`id`, `FIELD`) values (VALUE))",
+    "The value 'VALUE' is not valid for FIELD.",
+    "Value 'VALUE' at 'user.FIELD' failed to satisfy constraint: Member must not be empty",
+    "Invalid type for parameter FIELD, value: VALUE, type: <class 'int'>",
+    'Variable "$input" got invalid value VALUE at "input.FIELD"; Expected type "Int".',
+    'O:4:"User":2:{s:8:"FIELD";s:9:"VALUE";s:2:"id";i:7;}',
+    'Content-Disposition: form-data; name="FIELD"\r\n\r\nVALUE\r\n--boundary',
 ]
 UNNAMED = [
     "[SQL: INSERT INTO users values (%s, %s)]\n[parameters: VALUE]\n(Background on this error at: x)",
