@@ -7,6 +7,7 @@ from typing import Any
 import psycopg
 from django.db import connection
 from django.db.models import Model
+from psycopg.types.string import BytesBinaryDumper
 
 Params = Sequence[Any] | Mapping[str, Any]
 
@@ -44,10 +45,12 @@ def bytes_array(values: Iterable[bytes]) -> str:
 def copy(model: type[Model], columns: Mapping[str, str], values: Iterable[Sequence[Any]]) -> None:
     """Insert rows with binary `COPY`. `columns` maps each name to its PostgreSQL type."""
     statement = f"COPY {model._meta.db_table} ({', '.join(columns)}) FROM STDIN (FORMAT binary)"
-    with connection.cursor() as cursor, connection.wrap_database_errors, cursor.copy(statement) as stream:
-        stream.set_types(list(columns.values()))
-        for row in values:
-            stream.write_row(row)
+    with connection.cursor() as cursor, connection.wrap_database_errors:
+        cursor.adapters.register_dumper(None, BytesBinaryDumper)  # compiled, unlike the default for `bytea`
+        with cursor.copy(statement) as stream:
+            stream.set_types(list(columns.values()))
+            for row in values:
+                stream.write_row(row)
 
 
 def lock(name: str) -> None:

@@ -5,9 +5,10 @@ from typing import TypeVar
 
 from triage.diagnosis.frames import run_of
 from triage.diagnosis.headers import read_header, short_name
+from triage.diagnosis.moulds import parse
 from triage.diagnosis.normalise import template_of
 from triage.diagnosis.rulebook import Verdict, verdict_of
-from triage.diagnosis.stacks import Link, parse
+from triage.diagnosis.stacks import Link
 from triage.diagnosis.types import Error, ErrorClass
 
 MAX_CHAIN = 32

@@ -3,7 +3,8 @@
 import re
 from functools import lru_cache
 from hashlib import blake2b
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from triage.diagnosis.chain import chain_of, root_index
 from triage.diagnosis.frames import crash_site
@@ -41,7 +42,7 @@ _SAYS_NOTHING = re.compile(
 )
 
 
-class Analysis(NamedTuple):
+class Analysis(Struct, gc=False):
     root: Root
     chain: list[Link]
     causes: list[Link]  # the chain down to the root cause
@@ -62,7 +63,7 @@ def analyse(error: Error) -> Analysis:
     root = causes[-1]
     template = template_for(root.type, root.message)
     verdict = _verdict(error, causes, template)
-    place = next((link.run.key for link in reversed(causes) if link.run.key), "")
+    place = root.run.key or next((link.run.key for link in reversed(causes) if link.run.key), "")
     if not place and root.run.frames and _says_too_little(root.type, template, verdict):
         place = crash_site(root.run.frames)
     dependency = template_of(error.dependency) if error.dependency else ""

@@ -42,7 +42,8 @@ _GROUP_MEMBER = re.compile(r"\n *+\+[-+]{8}.*|\n *+---> \(Inner Exception #[1-9]
 def parse(stack: str) -> list[list[Link]]:
     """The chains in a trace, outermost cause first: one, and then one for each member of an exception group."""
     stack = _tidy(stack)
-    if "+---" not in stack and "(Inner Exception #" not in stack:
+    # Looking for one character is several times faster than looking for a word.
+    if not (("+" in stack and "+---" in stack) or ("#" in stack and "(Inner Exception #" in stack)):
         return [_chain(stack)]
     members = _GROUP_MEMBER.split(stack, MAX_MEMBERS)[:MAX_MEMBERS]
     python = "Group" in members[0]

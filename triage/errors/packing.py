@@ -7,7 +7,8 @@ import zstandard
 
 from triage.errors.models.groups import Fingerprint
 
-_SMALL = zstandard.ZstdCompressionParameters.from_level(1, hash_log=13, chain_log=11, window_log=16)
+# The sample does the work. Coding what is left, as higher levels do, takes twice the time to save 20 bytes.
+_QUICK = zstandard.ZstdCompressionParameters.from_level(-1, hash_log=12, window_log=16)
 
 
 class _Packer:
@@ -18,13 +19,14 @@ class _Packer:
         self.dictionary = zstandard.ZstdCompressionDict(
             bytes(sample), dict_type=zstandard.DICT_TYPE_RAWCONTENT
         )
+        self.dictionary.precompute_compress(compression_params=_QUICK)
         self.idle: list[zstandard.ZstdCompressor] = []
 
     def pack(self, data: bytes) -> bytes:
         try:
             compressor = self.idle.pop()
         except IndexError:
-            compressor = zstandard.ZstdCompressor(dict_data=self.dictionary, compression_params=_SMALL)
+            compressor = zstandard.ZstdCompressor(dict_data=self.dictionary, compression_params=_QUICK)
         packed = compressor.compress(data)
         if len(self.idle) < 2:
             self.idle.append(compressor)
