@@ -16,7 +16,6 @@ from django.db.models import Model
 from django.dispatch import receiver
 
 from dlq.models import AttemptCount, Entry, Revision
-from dlq.search import index
 from triage import sql
 from triage.diagnosis.fingerprint import root_of
 from triage.diagnosis.types import Error
@@ -298,4 +297,3 @@ def _move(moves: list[tuple[_Failure, int, Error | None]], *, explained: bool) -
     for source_id, recounted in by_source.items():
         tallies.withdraw(((failure.counted_in, failure.at) for failure, _ in recounted), source_id)
         tallies.count_arrivals(((group_id, failure.at, "") for failure, group_id in recounted), source_id)
-    index.refresh(ids)

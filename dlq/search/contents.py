@@ -11,17 +11,18 @@ from dlq.conventions import show
 from dlq.message import Header, Message, Reading
 from dlq.payloads import cut
 from dlq.payloads.decoding import Document, decode
-from dlq.payloads.jsontext import KEYWORDS
 from dlq.payloads.pieces import child
 from dlq.payloads.veil import Veil, hides_arguments
 from dlq.search import terms
 from triage.diagnosis.labels import HOLDERS, secret_holders
 from triage.diagnosis.masking import MASK, Masker
+from triage.diagnosis.secret_values import SHORTEST_SECRET_NUMBER
 
 SEARCHED_CHARACTERS = 2**20
 LONGEST_VALUE = 500  # beyond this, only a value's words are indexed
 _KEYWORDS = {None: "null", True: "true", False: "false"}
 _FRAMES = re.compile(r'((?:\n(?:\t|[ ]+at |[ ]+File ".*\n    ).*)+)')
+# A float is kept as it was written, in bytes to tell it from a string.
 _parse = msgspec.json.Decoder(float_hook=str.encode).decode
 
 Field = tuple[str, str, bool]  # path, value, and whether the value is a literal rather than a string
@@ -84,10 +85,11 @@ class Contents:
     def finish(self) -> Self:
         for node in self._nodes:
             self.texts[node.name] |= node.present
-            for literal, values in ((False, node.strings), (True, node.literals)):
-                for value, bits in values.items():
-                    masked = value if literal and value in KEYWORDS else self._veil.value(node.path, value)
-                    self._keep(bits, node.path, masked, literal)
+            for value, bits in node.strings.items():
+                self._keep(bits, node.path, self._veil.value(node.path, value), False)
+            for value, bits in node.literals.items():
+                masked = value if len(value) < SHORTEST_SECRET_NUMBER else self._veil.value(node.path, value)
+                self._keep(bits, node.path, masked, True)
         for header, bits in self._headers.items():
             self._finish_header(header, bits)
         for (path, value), bits in self._labelled.items():
@@ -172,8 +174,12 @@ class Contents:
             node.present |= bit
             if name in holders and value is not None and type(value) is not bool:
                 continue
-            if type(value) is str and not node.hidden:
+            # The usual kinds are taken here, which saves a call for each.
+            kind = None if node.hidden else type(value)
+            if kind is str:
                 node.strings[value] |= bit
+            elif kind is int:
+                node.literals[str(value)] |= bit
             else:
                 self._walk(bit, value, node)
 

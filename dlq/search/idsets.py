@@ -1,6 +1,8 @@
 """Sets of entry ids as one bitmap per block, so that a million of them cost a millisecond."""
 
 from collections.abc import Iterable
+from heapq import nlargest
+from itertools import pairwise
 
 from django.db.models import BigIntegerField, BooleanField, F, Func, Q, Value
 from django.db.models.functions import Greatest, Least
@@ -49,6 +51,14 @@ def both(first: IdSet, second: IdSet) -> IdSet:
 
 def without(first: IdSet, second: IdSet) -> IdSet:
     return {block: kept for block, bits in first.items() if (kept := bits & ~second.get(block, 0))}
+
+
+def stretches(ids: IdSet, most: int) -> list[IdSet]:
+    """The set in parts, cut at its widest gaps, so that a scan of each part's range passes few others."""
+    blocks = sorted(ids)
+    gaps = [at for at in range(1, len(blocks)) if blocks[at] - blocks[at - 1] > 1]
+    cuts = sorted(nlargest(most - 1, gaps, key=lambda at: blocks[at] - blocks[at - 1]))
+    return [{block: ids[block] for block in blocks[a:b]} for a, b in pairwise([0, *cuts, len(blocks)])]
 
 
 def condition(column: str, ids: IdSet) -> Q:

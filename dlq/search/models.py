@@ -23,7 +23,8 @@ class Bucket(models.Model):
 
     block = models.BigIntegerField()
     number = models.SmallIntegerField()
-    postings = models.BinaryField()
+    keys = models.BinaryField(help_text="The starts of the hashes, in a row.")
+    bitmaps = models.BinaryField(help_text="The entries of each key, in the same order, compressed.")
 
     class Meta:
         indexes = [models.Index(fields=["block", "number"], name="bucket_by_block")]
@@ -39,3 +40,4 @@ class Stale(models.Model):
     block = models.BigIntegerField(db_index=True)
     entries = Bits()
     at = models.DateTimeField(db_default=Now(), help_text="In the future, if it is to be tried again then.")
+    digits = models.TextField(null=True, help_text="See `dlq.search.digits`. Empty if they prove nothing.")

@@ -55,7 +55,8 @@ class _Search:
 
     def fills_from_start(self, unread: IdSet, enough: int) -> bool:
         """A common term fills its page from the first few entries, however many are waiting."""
-        if idsets.size(unread) <= _BATCH:
+        rare = any(terms.is_id(needle) for term in self.query for needle in term.needles)
+        if rare or idsets.size(unread) <= _BATCH:
             return False
         ids = self.ordered(idsets.union(self.found, unread), 2 * enough)
         self._read([each for each in ids if idsets.has(unread, each)])

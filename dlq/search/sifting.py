@@ -9,18 +9,12 @@ from django.db.models import BooleanField
 from django.db.models.expressions import RawSQL
 
 from dlq.models import Revision
-from dlq.search import idsets
+from dlq.search import digits, idsets
 from dlq.search.idsets import IdSet
-from dlq.search.terms import Term
+from dlq.search.raw import BYTES, OPAQUE, TEXTS
+from dlq.search.terms import Term, is_id
 
-_BYTES = ("body", "key", "words")
-_TEXTS = ("error_type", "error_message", "message_id", "correlation_id", "trace_id")
-# Bodies whose text is not in their bytes: binary, compressed, UTF-16 or base64.
-_OPAQUE = r"""
-CASE WHEN substr(body, 1, 1) IN ('{', '[') THEN body LIKE '%%\\_base64"%%'
-ELSE length(encode(substr(body, 1, 16), 'escape')) > least(length(body), 16)
-     OR substr(body, 1, 3) IN ('eyJ', 'H4s') END
-"""
+_MOST_SCANS = 4
 # Traces are stored compressed, so the first trace of each cause stands in for the others.
 _SAMPLES = """
 fingerprint_id IN (
@@ -34,14 +28,26 @@ def sift(waiting: IdSet, query: list[Term]) -> IdSet:
     if not needles:
         return waiting
     needle = max(needles, key=lambda each: len(each) + 2 * sum(map(str.isdigit, each)))
+    if is_id(needle):
+        waiting = idsets.without(waiting, digits.lacking(needle))
+    candidates = Revision.objects.filter(_could_hold(needle)).values_list("entry_id", flat=True)
+    parts = idsets.stretches(waiting, _MOST_SCANS)
+    return idsets.of(each for part in parts for each in candidates.filter(idsets.condition("entry_id", part)))
+
+
+def _could_hold(needle: str) -> RawSQL:
     pattern = "%" + needle.replace("_", r"\_") + "%"
-    # Digits have no case, so their outline is a test that needs no lower-case copy of each body.
-    outline = ("%" + re.sub("[a-z]", "_", needle).strip("_") + "%").encode()
-    tests = [
-        f"({column} LIKE %s AND lower(encode({column}, 'escape') COLLATE \"C\") LIKE %s)" for column in _BYTES
-    ]
-    tests += [f'lower({column} COLLATE "C") LIKE %s' for column in _TEXTS]
-    params = [outline, pattern] * len(_BYTES) + [pattern] * (len(_TEXTS) + 1)
-    could_match = RawSQL(" OR ".join([*tests, _OPAQUE, _SAMPLES]), params, output_field=BooleanField())
-    revisions = Revision.objects.filter(idsets.condition("entry_id", waiting), could_match)
-    return idsets.of(revisions.values_list("entry_id", flat=True))
+    # Digits have no case, so their outline is a test that needs no lower-case copy of each value.
+    outline = "%" + re.sub("[a-z]", "_", needle).strip("_") + "%"
+    tests: dict[str, list[str | bytes]] = {OPAQUE: []}
+    for column in (*BYTES, *TEXTS, *([] if is_id(needle) else ["error_type"])):
+        text, shape = (
+            (f"encode({column}, 'escape')", outline.encode()) if column in BYTES else (column, outline)
+        )
+        test = f'octet_length({column}) >= {len(needle)} AND {column} LIKE %s AND lower({text} COLLATE "C") LIKE %s'
+        tests[test] = [shape, pattern]
+    # An id in one trace says nothing of the others, and would have all of its group read.
+    if not is_id(needle):
+        tests[_SAMPLES] = [pattern]
+    params = [param for each in tests.values() for param in each]
+    return RawSQL(" OR ".join(tests), params, output_field=BooleanField())

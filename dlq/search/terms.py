@@ -15,6 +15,7 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces:
 _WORD = re.compile(
     rf"([0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}|\d\d(?=t\d\d:)|[^\W_{_UNSPACED}]+|[{_UNSPACED}])"
 )
+_TWO_WORDS = re.compile(r"([a-z0-9]++)[._-]([a-z0-9]++)")  # the usual case, as in 10.50 or sku-7
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _TERM = re.compile(
     rf"(?P<path>{_QUOTED}|[\w@$.*\[\]-]+)=(?P<value>{_QUOTED}|[^\s=]\S*)|(?P<phrase>{_QUOTED})|\S+"
@@ -32,6 +33,8 @@ class Term(Struct, frozen=True):
 
 def word_tokens(chunk: str) -> list[str]:
     """Of lower-case text without spaces."""
+    if pair := _TWO_WORDS.fullmatch(chunk):
+        return [pair[1], pair[2], chunk]
     parts = _WORD.split(chunk)  # words, at odd positions, between what parts them
     tokens = parts[1::2]
     if len(chunk) >= 36:
@@ -51,6 +54,11 @@ def field_tokens(path: str, value: str, literal: bool) -> list[str]:
         return [f"{path} ={value.lower()}"]
     lower = value.lower()
     return [f'{path} "{value}'] if lower == value else [f'{path} "{value}', f"{path} ~{lower}"]
+
+
+def is_id(word: str) -> bool:
+    """Whether it looks like the name of one message, rather than a word, a host or a version."""
+    return len(word) >= 8 and "." not in word and sum(map(str.isdigit, word)) >= 5
 
 
 def spell(path: str, value: str, literal: bool) -> str:

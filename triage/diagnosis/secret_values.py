@@ -3,6 +3,7 @@
 import re
 
 MASK = "[masked]"
+SHORTEST_SECRET_NUMBER = 11  # characters, of a social security number
 
 _URL_PASSWORD = re.compile(
     r"(://[^\s/:@\"']*+:)(?!\d{1,5}[/?\"',])(?:[^\s@\"':]|:(?!//)){1,2000}+@(?:[^\s@\"'?,=]{0,100}+@){0,5}"
@@ -45,7 +46,7 @@ def mask_values(text: str) -> str:
         if "@tcp(" in text or "oracle:thin:" in text:
             text = _DRIVER_PASSWORD.sub(rf"\1{MASK}@", text)
         text = _EMAIL.sub(MASK, text)
-    if len(text) < 11:
+    if len(text) < SHORTEST_SECRET_NUMBER:
         return text
     if "PRIVATE KEY" in text:
         text = _PRIVATE_KEY.sub(MASK, text)

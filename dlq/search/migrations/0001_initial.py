@@ -4,7 +4,9 @@ from django.db.models.functions import Now
 import dlq.search.models
 
 TRIGGERS = """
-ALTER TABLE search_bucket ALTER postings SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);
+ALTER TABLE search_bucket ALTER keys SET STORAGE EXTERNAL, ALTER bitmaps SET STORAGE EXTERNAL,
+    SET (toast_tuple_target = 8160);
+ALTER TABLE search_stale ALTER digits SET STORAGE EXTERNAL;
 
 CREATE FUNCTION search_mark_stale() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -49,7 +51,11 @@ class Migration(migrations.Migration):
                 ),
                 ("block", models.BigIntegerField()),
                 ("number", models.SmallIntegerField()),
-                ("postings", models.BinaryField()),
+                ("keys", models.BinaryField(help_text="The starts of the hashes, in a row.")),
+                (
+                    "bitmaps",
+                    models.BinaryField(help_text="The entries of each key, in the same order, compressed."),
+                ),
             ],
             options={"indexes": [models.Index(fields=["block", "number"], name="bucket_by_block")]},
         ),
@@ -68,6 +74,12 @@ class Migration(migrations.Migration):
                     "at",
                     models.DateTimeField(
                         db_default=Now(), help_text="In the future, if it is to be tried again then."
+                    ),
+                ),
+                (
+                    "digits",
+                    models.TextField(
+                        help_text="See `dlq.search.digits`. Empty if they prove nothing.", null=True
                     ),
                 ),
             ],

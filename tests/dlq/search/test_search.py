@@ -11,11 +11,12 @@ from dlq.message import Header, Message
 from dlq.models import Entry, Revision, Source
 from dlq.payloads import view
 from dlq.requeue.editing import save_revisions
-from dlq.search import idsets, index, jobs, query, terms
+from dlq.search import digits, idsets, index, jobs, query, terms
 from dlq.search.contents import Contents
 from dlq.search.loading import Lens
 from dlq.search.models import Block, Bucket, Stale
 from dlq.search.query import narrow
+from dlq.search.sifting import sift
 from triage import sql
 from triage.diagnosis.masking import DEFAULT_MASKER
 from triage.diagnosis.types import Error
@@ -31,6 +32,7 @@ BODIES = {
     b'"note":"refused, no connection","to":"ada@example.org"}',
     "words": '{"first name":"Zo\\u00eb","note":"Connection refused","city":"東京都"}'.encode(),
     "gzip": gzip.compress(b'{"id":"ZIP-5","token":"hunter2"}'),
+    "event": b'{"specversion":"1.0","id":"e","data_base64":"eyJhIjoiQ0UtNCJ9"}',
     "msgpack": msgspec.msgpack.encode({"count": 70001}),
     "xml": b'<order id="X-9"><currency>EUR</currency><password>hunter2</password></order>',
     "keyed": Message(
@@ -43,7 +45,8 @@ SEARCHES = {
     '"connection refused"': "words", "connection refused": "near words", "ZOË": "words", "東京": "words",
     "currency=null": "order", 'currency="null"': "near", "total=10.50": "order near", 'total="10.50"': "near",
     "items.sku=aB": "order", 'items[].sku="Ab"': "order", 'items.sku="ab"': "", "sku=Ab": "",
-    '"first name"=zoë': "words", "zip-5": "gzip", "count=70001": "msgpack", "order.currency=EUR": "xml",
+    '"first name"=zoë': "words", "zip-5": "gzip", "ce-4": "event",
+    "count=70001": "msgpack", "order.currency=EUR": "xml",
     "order.id=X-9": "xml", "@key=cust-88": "keyed", "cust-88": "keyed", "@header.tenant=acme": "keyed",
     "acme": "keyed", "@partition=3": "keyed", "TimeoutException": "failed", "pay-33": "failed",
     "java.util.concurrent.TimeoutException": "failed", "java.util.concurrent.Other": "",
@@ -170,16 +173,55 @@ def test_a_search_that_cannot_be_answered_exactly_is_refused(collect, monkeypatc
         found("a " * 21)
 
 
-def test_in_a_flood_the_job_builds_one_block_a_round(collect, monkeypatch):
+def test_in_a_flood_the_job_yields_and_then_builds_one_block_a_round(collect, monkeypatch):
     collect(*[b"x"] * 2200)
     monkeypatch.setattr(jobs, "FLOOD", -1)
-    assert jobs.build_index() is False
-    assert Block.objects.count() == 1
+    for seconds, built in ((3600, 0), (0, 1)):
+        monkeypatch.setattr(jobs, "YIELD_SECONDS", seconds)
+        assert (jobs.build_index(), Block.objects.count()) == (False, built)
+
+
+def test_a_backlogs_digits_rule_out_only_entries_that_lack_the_id(collect, monkeypatch):
+    monkeypatch.setattr(query, "READ_WHOLE", 0)
+    monkeypatch.setattr(digits, "LEFT_TO_SIFT", 0)
+    others = [b'{"n":%d}' % n for n in range(40)]
+    edited, *lacking = collect(*others)
+    holding = [
+        collect(*others, UUID.upper().encode())[-1],
+        collect(gzip.compress(UUID.encode()), *others)[0],
+        collect(*others, b"." * 20_000 + UUID.encode())[-1],
+        collect(*others, Message(b"", headers=[Header("order", UUID.encode())]))[-1],
+        *collect(*others, error=Error("Oops", f"no order {UUID}")),
+    ]
+    digits.take()
+    assert digits.lacking(UUID) == idsets.of([edited, *lacking])
+    save_revisions({edited: UUID.encode()})
+    assert sorted(found(UUID)) == [edited, *holding]
+
+
+def test_the_digits_of_an_erased_entry_do_not_wait_for_indexing(collect, monkeypatch):
+    monkeypatch.setattr(digits, "LEFT_TO_SIFT", 0)
+    erased, *_ = collect(b"4111111111111111", *[b"x"] * 40)
+    for kept in (True, False):
+        digits.take()
+        assert Stale.objects.filter(digits__contains="4111111111111111").exists() == kept
+        Revision.objects.filter(entry=erased).update(body=None)
+
+
+def test_an_id_in_the_first_trace_of_a_group_does_not_have_the_whole_group_read(collect):
+    (first,) = collect(b"a", error=Error("Oops", f"no order {UUID}"))
+    collect(b"b", error=Error("Oops", f"no order {uuid4()}"))
+    assert sift(index.coverage(Lens.current())[1], terms.parse(UUID)) == idsets.of([first])
 
 
 def test_the_first_mebibyte_of_a_huge_body_is_searched(collect):
     ids = collect(json.dumps({"first": "alpha", "fill": ["x" * 1000] * 1100, "last": "omega"}).encode())
     assert (found("first=alpha"), found("omega")) == (ids, [])
+
+
+def test_a_set_is_cut_at_its_widest_gaps():
+    ids = dict.fromkeys([0, 1, 3, 50, 51, 900], 1)
+    assert [list(part) for part in idsets.stretches(ids, 3)] == [[0, 1, 3], [50, 51], [900]]
 
 
 def test_scattered_ids_are_not_sent_as_a_huge_bitmap():
