@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db.models import F, Q, QuerySet, Sum
 from django.db.models.functions import Coalesce
 
-from dlq.alerting.standing import with_depth
+from dlq.alerting.standing import in_round
 from dlq.models import Action, EntryCount, RetryStatus, Source, State
 from dlq.models.sources import COLLECTOR_SILENCE
 from triage.alerts.conditions import Condition, Finding, Overlap, Watchers
@@ -23,14 +23,14 @@ def _names(ids: Sequence[int]) -> dict[int, str]:
     return dict(Source.objects.filter(pk__in=ids).values_list("pk", "name"))
 
 
-def collected() -> QuerySet[Source]:
+def _collected() -> QuerySet[Source]:
     """The sources that a collector should be reading."""
     return Source.objects.filter(pushed=False, paused=False)
 
 
 def _depth(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
     watchers = Watchers(rules)
-    for name, here in with_depth(aged=False).items():
+    for name, here in in_round(now).items():
         held = _entries(here.depth)
         summary, recap = f"{name} holds {held}", f"{name} held {held} at its peak"
         for rule in watchers.of(name):
@@ -40,7 +40,7 @@ def _depth(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
 
 def _age(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
     watchers = Watchers(rules)
-    for name, here in with_depth().items():
+    for name, here in in_round(now).items():
         age = (now - (here.oldest or now)).total_seconds()
         for rule in watchers.of(name):
             if age >= rule.threshold:
@@ -52,7 +52,7 @@ def _age(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
 def _collector(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
     watchers = Watchers(rules)
     read_until = Coalesce("collector__read_until", F("created_at"))
-    rows = collected().values_list("name", "collector__reported_at", "collector__problem", read_until)
+    rows = _collected().values_list("name", "collector__reported_at", "collector__problem", read_until)
     for name, reported_at, problem, until in rows:
         if now - reported_at > COLLECTOR_SILENCE:
             problem = "No collector is running."
@@ -97,9 +97,8 @@ def _breaker(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
     """Half-open counts, or the alert would resolve at every probe. With no depth, no probe will ever close it."""
     watchers = Watchers(rules)
     opened = RetryStatus.objects.filter(Q(breaker__opened_at__gt=0), source__idempotent=True)
-    names = list(opened.values_list("source__name", flat=True))
-    for name in with_depth(names, aged=False) if names else ():
-        for rule in watchers.of(name):
+    for name in opened.values_list("source__name", flat=True):
+        for rule in watchers.of(name) if name in in_round(now) else ():
             yield Finding(rule, f"Automatic retries of {name} keep failing, so its breaker is open", name)
 
 

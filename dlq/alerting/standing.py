@@ -1,39 +1,43 @@
 """How sources stand, read from the counters."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime
+from functools import lru_cache
 
 from django.db.models import Exists, OuterRef, Q
 
 from dlq import counts
 from dlq.models import DEPTH_STATES, Action, Attempt, Entry, Item, Source, State
 from triage import sql
-from triage.alerts.sources import Holding, Remedy, Standing
+from triage.alerts.sources import Remedy, Standing
 from triage.errors import policy
 
 MOST_REMEDIES = 3
 # Of each state, the newest entries of a group that are searched for the actions on them.
 _SAMPLE = 200
-_HOLDING = """
-    SELECT s.id, s.name, c.group_id, sum(c.count)::int8 FROM dlq_entrycount c JOIN dlq_source s ON s.id = c.source_id
-    WHERE c.state = ANY(%s) AND c.group_id > 0 AND {only} GROUP BY s.id, c.group_id HAVING sum(c.count) > 0
+_WITH_DEPTH = """
+    SELECT s.name, s.id, array_agg(c.group_id), array_agg(c.depth) FROM dlq_source s JOIN (
+        SELECT source_id, group_id, sum(count)::int8 AS depth FROM dlq_entrycount
+        WHERE state = ANY(%(states)s) AND group_id > 0 AND (%(ids)s::int8[] IS NULL OR source_id = ANY(%(ids)s::int8[]))
+        GROUP BY 1, 2 HAVING sum(count) > 0
+    ) c ON c.source_id = s.id GROUP BY s.id
 """
 
 
-def _holding(only: str, *values: object) -> list[Holding]:
-    return [Holding(*row) for row in sql.rows(_HOLDING.format(only=only), [list(DEPTH_STATES), *values])]
+def _with_depth(source_ids: Iterable[int] | None = None) -> dict[str, Standing]:
+    only = None if source_ids is None else sql.id_array(source_ids)
+    rows = sql.rows(_WITH_DEPTH, {"states": list(DEPTH_STATES), "ids": only})
+    oldest = counts.oldest([row[1] for row in rows]) if rows else {}
+    return {
+        name: Standing(id_, dict(zip(group_ids, depths, strict=True)), oldest.get(id_))
+        for name, id_, group_ids, depths in rows
+    }
 
 
-def with_depth(names: Collection[str] | None = None, *, aged: bool = True) -> dict[str, Standing]:
-    """The sources that have any, by name."""
-    found: dict[str, Standing] = {}
-    by_id = {}
-    for held in _holding("true") if names is None else _holding("s.name = ANY(%s)", list(names)):
-        standing = by_id[held.source_id] = found.get(held.source) or found.setdefault(held.source, Standing())
-        standing.depth += held.depth
-        standing.causes[held.group_id] = held.depth
-    for source_id, oldest in counts.oldest(list(by_id)).items() if aged and by_id else ():
-        by_id[source_id].oldest = oldest
-    return found
+@lru_cache(maxsize=1)
+def in_round(now: datetime) -> Mapping[str, Standing]:
+    """A round gives all its conditions one time and one snapshot, so the time tells it from the next."""
+    return _with_depth()
 
 
 class Standings:
@@ -41,10 +45,11 @@ class Standings:
         return Source.objects.filter(name=name).exists()
 
     def standing(self, names: Collection[str]) -> dict[str, Standing]:
-        return {name: Standing() for name in names} | with_depth(names)
+        ids = Source.objects.filter(name__in=names).values_list("pk", flat=True)
+        return {name: Standing() for name in names} | (_with_depth(ids) if names else {})
 
-    def holding(self, group_ids: Collection[int]) -> list[Holding]:
-        return _holding("c.group_id = ANY(%s::int8[])", sql.id_array(group_ids)) if group_ids else []
+    def in_round(self, now: datetime) -> Mapping[str, Standing]:
+        return in_round(now)
 
     def watched(self) -> set[str]:
         active = Action.objects.filter(finished_at=None, state__in=Action.ACTIVE).only("kind", "source_ids")

@@ -32,7 +32,8 @@ def report(start: datetime, end: datetime) -> Report:
         counted(Alert.objects.unresolved().count(), "unresolved alert"),
         counted(sum(each.depth for each in counts.by_source().values()), "entry", "entries"),
     )
-    causes = [_cause(*each) for each in failed.top]
+    suspects = changes.changes_before([group for group, _ in failed.top])
+    causes = [_cause(group, count, suspects[group.pk]) for group, count in failed.top]
     causes += lines.rest(len(causes), failed.groups, "causes", "/groups/")
     sections = [
         Section("What remains", remains.work(), "Nothing."),
@@ -45,11 +46,10 @@ def report(start: datetime, end: datetime) -> Report:
     return Report(start, end, summary, sections)
 
 
-def _cause(group: Group, count: int) -> Line:
+def _cause(group: Group, count: int, suspect: changes.Suspect | None) -> Line:
     line = lines.of_group(group, counted(count, "failure"))
     depth = say("{} waiting", group.exact_depth) if group.exact_depth else say("none waiting")
     seen = say("In {}, from {} to {}; {}.", group.reporter, group.began_at, group.exact_last_seen, depth)
-    suspect = changes.change_before(group)
     line.details[:0] = [seen, *([say("It {}.", suspect.words)] if suspect else [])]
     return line
 

@@ -12,7 +12,6 @@ from dlq import counts
 from dlq.models import Source
 from runbooks.models import Runbook
 from triage.charts import TimeRange
-from triage.diagnosis.advice import Advice
 from triage.diagnosis.types import ErrorClass
 from triage.errors import changes, trends
 from triage.errors.groups import runbook_of
@@ -41,10 +40,6 @@ class CauseRow:
     runbook: Runbook
 
     @property
-    def advice(self) -> Advice:
-        return self.group.advice
-
-    @property
     def arriving(self) -> bool:
         return timezone.now() - self.group.last_seen < STILL_ARRIVING
 
@@ -71,9 +66,9 @@ def source_rows(
 def cause_rows(span: TimeRange, source: Source | None = None) -> list[CauseRow]:
     top = counts.top_groups(TOP_CAUSES, source.pk if source else None)
     trend = trends.sparklines("group", [group.pk for group, _ in top], span.start, only="entries")
+    suspects = changes.changes_before([group for group, _ in top])
     return [
-        CauseRow(group, depth, trend[group.pk], changes.change_before(group), runbook_of(group))
-        for group, depth in top
+        CauseRow(group, depth, trend[group.pk], suspects[group.pk], runbook_of(group)) for group, depth in top
     ]
 
 

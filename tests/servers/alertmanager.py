@@ -96,7 +96,7 @@ class OnCall:
         evaluation.run(self.later)
 
     def deliver(self):
-        while self.courier.deliver() or self.courier.busy:
+        while self.courier.deliver():
             pass
 
     def round(self, after=1):

@@ -37,7 +37,7 @@ class Courier:
         self.busy: dict[int, Future[Outcomes]] = {}
 
     def deliver(self) -> bool:
-        """Start on what is due, and record what has finished. True if anything did."""
+        """Start on what is due, and record what has finished. True while anything is being sent."""
         now = timezone.now()
         Channel.objects.filter(pk__in=self.busy, lease=self.lease).update(lease_until=now + LEASE)
         free = Channel.objects.filter(Q(lease=None) | Q(lease_until__lt=now), wait_until__lte=now)
@@ -51,7 +51,7 @@ class Courier:
                 record(channel_id, self.busy[channel_id].result())
                 Channel.objects.filter(pk=channel_id, lease=self.lease).update(lease=None)
             del self.busy[channel_id]  # only now: if the database is down, the outcomes are kept for later
-        return bool(done)
+        return bool(done or self.busy)
 
 
 def _due() -> QuerySet[Notification]:

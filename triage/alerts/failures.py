@@ -1,9 +1,10 @@
 """Conditions on groups, which sources and services share."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
+from django.contrib.postgres.aggregates import ArrayAgg
 from django.db.models import Count, F, Q, QuerySet, Sum
 from django.db.models.functions import Greatest
 
@@ -41,8 +42,9 @@ def _new_causes(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
     faults = new.alias(since=Greatest("created_at", "regressed_at")).filter(since__lte=now - HEAD_START)
     faults = faults.exclude(error_class__in=[ErrorClass.DOMAIN, ErrorClass.VALIDATION])
     found = _of_services(Rollup.objects.filter(group__in=faults, minute__gt=now - QUIET_AFTER))
-    for held in sources.get().holding(list(new.values_list("pk", flat=True))):
-        found[held.source, ""][held.group_id] = held.depth
+    new_ids = set(new.aggregate(ids=ArrayAgg("pk"))["ids"] or ())
+    for name, here in sources.get().in_round(now).items():
+        found[name, ""] = {id_: depth for id_, depth in here.causes.items() if id_ in new_ids}
     watchers = Watchers(rules)
     for (source, service), counts in found.items():
         for rule in watchers.of(source, service):
@@ -55,38 +57,36 @@ def _new_causes(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
 def _unknown_spikes(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
     start = (now - SPIKE_WINDOW).replace(second=0, microsecond=0) + timedelta(minutes=1)
     unknown = Rollup.objects.filter(group__error_class=ErrorClass.UNKNOWN)
+    names = {here.source_id: name for name, here in sources.get().in_round(now).items()}
     lately = unknown.filter(minute__gte=start)
-    found, source_ids = _of_services(lately), {}
-    rows = lately.filter(source_id__gt=0).values_list("source_id", "group").annotate(Sum("count"))
-    arrived = {(source_id, group_id): count for source_id, group_id, count in rows}
-    # Entries that have been dealt with are no longer a reason to page.
-    for held in sources.get().holding({group_id for _, group_id in arrived}):
-        if count := arrived.get((held.source_id, held.group_id)):
-            found[held.source, ""][held.group_id], source_ids[held.source] = count, held.source_id
+    found = _of_services(lately) | _still_waiting(lately, now)
     spiking = {subject: causes for subject, causes in found.items() if sum(causes.values()) >= SMALLEST_SPIKE}
-    if not spiking:
-        return
-    service_ids = dict(
-        Service.objects.filter(name__in=[name for _, name in spiking]).values_list("name", "pk")
-    )
-    before = unknown.filter(
-        Q(source_id__in=source_ids.values()) | Q(service_id__in=service_ids.values()),
-        minute__gte=start - BASELINE,
-        minute__lt=start,
-    )
-    totals = {
-        (a, b): count for a, b, count in before.values_list("source_id", "service_id").annotate(Sum("count"))
-    }
+    before = _totals(unknown.filter(minute__gte=start - BASELINE, minute__lt=start), names) if spiking else {}
     watchers = Watchers(rules)
     for (source, service), causes in spiking.items():
-        usual = totals.get((source_ids.get(source, 0), service_ids.get(service, 0)), 0) * (
-            SPIKE_WINDOW / BASELINE
-        )
-        count = sum(causes.values())
+        count, usual = sum(causes.values()), before.get((source, service), 0) * (SPIKE_WINDOW / BASELINE)
         summary = f"{count:,} unknown errors in {source or service} in 5 min, against a usual {usual:,.1f}"
         for rule in watchers.of(source, service):
             if count >= rule.threshold * usual:
                 yield Finding(rule, summary, source, service, causes=causes)
+
+
+def _still_waiting(rollups: QuerySet[Rollup], now: datetime) -> Tallies:
+    """Those of sources. Entries that have been dealt with are no longer a reason to page."""
+    by_id = {here.source_id: (name, here) for name, here in sources.get().in_round(now).items()}
+    rows = rollups.filter(source_id__gt=0).values_list("source_id", "group").annotate(Sum("count"))
+    found: Tallies = defaultdict(dict)
+    for source_id, group_id, count in rows:
+        name, here = by_id.get(source_id, ("", None))
+        if count and here and group_id in here.causes:
+            found[name, ""][group_id] = count
+    return found
+
+
+def _totals(rollups: QuerySet[Rollup], source_names: Mapping[int, str]) -> dict[tuple[str, str], int]:
+    services = dict(Service.objects.values_list("pk", "name"))
+    rows = rollups.values_list("source_id", "service_id").annotate(Sum("count"))
+    return {(source_names.get(a, ""), services.get(b, "")): count for a, b, count in rows}
 
 
 def _failed_compensations(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:

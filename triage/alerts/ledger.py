@@ -6,10 +6,11 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
-from django.db.models import F, Q
+from django.db.models import Q
 
+from triage.alerts.causes import Causes, Telling
 from triage.alerts.conditions import CONDITIONS
-from triage.alerts.models import RANK, Alert, Cause, Channel, Rule, Silence, Step
+from triage.alerts.models import RANK, Alert, Channel, Rule, Silence, Step
 
 # A finding that returns this soon after resolving is the same alert.
 REOPENS_WITHIN = timedelta(minutes=2)
@@ -24,14 +25,9 @@ class Ledger:
         self.unresolved = {alert.key: alert for alert in self.alerts.values() if not alert.resolved_at}
         self.rules: dict[int | None, Rule] = {}  # of the alerts that were found in this round
         self.silences = list(Silence.objects.filter(until__gt=now).order_by("-until"))
-        # By alert, each group that it has had, and when that left.
-        self.causes: defaultdict[int, dict[int, datetime | None]] = defaultdict(dict)
-        rows = Cause.objects.filter(alert__in=Alert.objects.filter(in_play))
-        for alert_id, group_id, left_at in rows.values_list("alert", "group", "left_at"):
-            self.causes[alert_id][group_id] = left_at
+        self.causes = Causes(self.alerts, now)
         self._changed: dict[int, Alert] = {}
         self._steps: list[Step] = []
-        self._joined: list[Cause] = []
 
     def add(self, alerts: list[Alert]) -> None:
         for alert in Alert.objects.bulk_create(alerts):
@@ -47,32 +43,21 @@ class Ledger:
         self._steps.append(Step(alert=alert, kind=kind, text=text, actor=actor, at=self.now))
 
     def join(self, alert: Alert, group_ids: Collection[int]) -> None:
-        heard = self.silence_of(alert) is None
-        self.causes[alert.pk].update(dict.fromkeys(group_ids))
-        self._joined += [
-            Cause(alert=alert, group_id=each, joined_at=self.now, heard=heard) for each in group_ids
-        ]
+        self.causes.join(alert, group_ids, heard=self.silence_of(alert) is None)
 
-    def mark(self, alert: Alert, group_ids: Collection[int], left_at: datetime | None) -> None:
-        if group_ids:
-            self.causes[alert.pk].update(dict.fromkeys(group_ids, left_at))
-            Cause.objects.filter(alert=alert, group__in=group_ids).update(left_at=left_at)
+    def untold(self, alert: Alert, group_ids: Collection[int], *, lately: bool = False) -> set[int]:
+        """Those of these causes that no alert has told this one's people of, ever or `lately`."""
+        left = set(group_ids)
+        for telling in self.causes.tellings(group_ids):
+            if left and (telling.recent or not lately) and self._has_told(telling, alert):
+                left -= telling.group_ids
+        return left
 
-    def tellers(self, group_ids: Collection[int]) -> defaultdict[int, list[Cause]]:
-        """By group, the alerts that have had it since it was last resolved."""
-        found: defaultdict[int, list[Cause]] = defaultdict(list)
-        if group_ids:
-            since = Q(group__resolved_at=None) | Q(joined_at__gt=F("group__resolved_at"))
-            stored = Cause.objects.filter(since, group__in=group_ids).select_related("alert")
-            for cause in [*stored.defer("alert__labels", "alert__top_causes"), *self._joined]:
-                found[cause.group_id].append(cause)
-        return found
-
-    def has_told(self, cause: Cause, alert: Alert) -> bool:
-        """Whether the alert that has this cause has told `alert`'s people of it, or will as soon as `alert` could."""
-        teller = cause.alert
+    def _has_told(self, telling: Telling, alert: Alert) -> bool:
+        """Whether it has reached `alert`'s people, or will as soon as `alert` could."""
+        teller = telling.alert
         will = not teller.resolved_at and bool(self.silence_of(alert) or not self.silence_of(teller))
-        return (cause.heard or will) and self.speaks_for(teller, alert)
+        return (telling.heard or will) and self.speaks_for(teller, alert)
 
     def silence_of(self, alert: Alert) -> Silence | None:
         return next((silence for silence in self.silences if silence.matches(alert)), None)
@@ -92,12 +77,7 @@ class Ledger:
         Alert.objects.bulk_create(
             self._changed.values(), update_conflicts=True, unique_fields=["id"], update_fields=_COLUMNS
         )
-        Cause.objects.bulk_create(
-            self._joined,
-            update_conflicts=True,
-            unique_fields=["alert", "group"],
-            update_fields=["joined_at", "left_at", "heard"],
-        )
+        self.causes.save()
         Step.objects.bulk_create(self._steps)
 
     @cached_property

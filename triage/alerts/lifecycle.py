@@ -8,14 +8,13 @@ from heapq import nlargest
 from typing import Any
 
 from triage import sql
+from triage.alerts.causes import SAME_INCIDENT
 from triage.alerts.conditions import CONDITIONS, Finding, Overlap
 from triage.alerts.guidance import Chooser
 from triage.alerts.ledger import Ledger
 from triage.alerts.models import RANK, Alert, Step
 
 CLEAR_FOR = timedelta(seconds=6)
-# Within this time, a cause that another alert paged for, or that left and returned, is no news.
-SAME_INCIDENT = timedelta(minutes=5)
 # Beyond this many pages that nobody has answered, further causes wait and are sent together.
 PROMPT_EPISODES = 3
 TOP_CAUSES = 5
@@ -35,7 +34,10 @@ class Round:
         plain.sort(key=lambda each: -RANK[each.severity or each.rule.severity])  # the loudest leads
         begun = self._begin(plain)
         self._regroup(plain)
-        news = self._untold([each for each in findings if _does(each, Overlap.YIELDS)])
+        yielding = [each for each in findings if _does(each, Overlap.YIELDS)]
+        arriving = [self._fresh(*pair) for pair in self._pairs(plain)]
+        self.ledger.causes.recall(set().union(*arriving, *(each.causes for each in yielding)))
+        news = self._untold(yielding)
         begun += self._begin(news)
         self._continue(news)
         self._continue(plain)
@@ -51,7 +53,7 @@ class Round:
         begun = []
         for finding in (each for each in findings if each.identity not in ledger.unresolved):
             earlier = resolved.get(finding.identity)
-            if earlier and finding.causes.keys() <= ledger.causes[earlier.pk].keys():
+            if earlier and finding.causes.keys() <= ledger.causes.of(earlier).keys():
                 self._reopen(earlier, finding)
             else:
                 begun.append((self._draft(finding), finding))
@@ -101,18 +103,12 @@ class Round:
 
     def _untold(self, findings: list[Finding]) -> list[Finding]:
         """With only the causes that no other alert has paged for."""
-        tellers = self.ledger.tellers({group_id for each in findings for group_id in each.causes})
         kept = []
         for finding in findings:
             alert = self.ledger.unresolved.get(finding.identity) or self._draft(finding)
-            own = self.ledger.causes.get(alert.pk, {})
-            causes = {
-                group_id: count
-                for group_id, count in finding.causes.items()
-                if group_id in own or not any(self.ledger.has_told(each, alert) for each in tellers[group_id])
-            }
-            if causes:
-                kept.append(replace(finding, causes=causes))
+            own = finding.causes.keys() & self.ledger.causes.of(alert).keys()
+            if ids := own | self.ledger.untold(alert, finding.causes.keys() - own):
+                kept.append(replace(finding, causes={id_: finding.causes[id_] for id_ in ids}))
         return kept
 
     def _continue(self, findings: list[Finding]) -> None:
@@ -129,13 +125,7 @@ class Round:
             ):
                 ledger.change(alert, **_AFRESH, episode=alert.episode + 1)
                 ledger.note(alert, Step.Kind.FIRED, alert.summary)
-            known = ledger.causes[alert.pk]
-            ledger.mark(
-                alert,
-                [id_ for id_, left in known.items() if not left and id_ not in finding.causes],
-                self.now,
-            )
-            ledger.mark(alert, [id_ for id_ in finding.causes if known.get(id_) and id_ not in fresh], None)
+            ledger.causes.mark(alert, finding.causes, fresh)
             if finding.causes and (alert.group_id not in finding.causes or (receding and not fresh)):
                 ledger.change(alert, group_id=alert.top_causes[0][0])
                 self.aimed[alert.pk] = alert, finding
@@ -147,15 +137,7 @@ class Round:
             # Left uncounted while they wait, or the next round would take them for a regrouping.
             ledger.change(alert, count=alert.count - sum(finding.causes[each] for each in fresh))
             return
-        tellers = ledger.tellers(fresh)
-        untold = {
-            group_id
-            for group_id in fresh
-            if not any(
-                self.now - each.joined_at < SAME_INCIDENT and ledger.has_told(each, alert)
-                for each in tellers[group_id]
-            )
-        }
+        untold = ledger.untold(alert, fresh, lately=True)
         ledger.join(alert, fresh - untold)
         named = ", ".join(f"group {group_id}" for group_id in sorted(fresh)[:10])
         ledger.note(alert, Step.Kind.CAUSE, named if untold else f"{named}, which another alert paged for")
@@ -164,12 +146,7 @@ class Round:
             self._aim(alert, finding, untold)
 
     def _fresh(self, alert: Alert, finding: Finding) -> set[int]:
-        known = self.ledger.causes[alert.pk]
-        return {
-            group_id
-            for group_id in finding.causes
-            if group_id not in known or ((left := known[group_id]) and self.now - left > SAME_INCIDENT)
-        }
+        return self.ledger.causes.fresh(alert, finding.causes)
 
     def _follow(self, begun: list[tuple[Alert, Finding]]) -> None:
         """Put each new alert behind an older one that is already paging for all of its causes."""
@@ -179,7 +156,7 @@ class Round:
                 leaders[alert.source, alert.service].append(alert)
         for alert, finding in begun:
             for leader in leaders[alert.source, alert.service] if _does(finding, Overlap.FOLLOWS) else ():
-                same = finding.causes.keys() <= ledger.causes[leader.pk].keys()
+                same = finding.causes.keys() <= ledger.causes.of(leader).keys()
                 if (
                     same
                     and leader.pk < alert.pk

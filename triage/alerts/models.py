@@ -191,11 +191,13 @@ class Alert(models.Model):
 
 
 class Cause(models.Model):
-    """A group that has been part of an alert."""
+    """A group that has been part of an alert. Checking its keys would take longer than storing it."""
 
     pk = models.CompositePrimaryKey("alert", "group")
-    alert = models.ForeignKey(Alert, models.CASCADE, db_index=False, related_name="causes")
-    group = models.ForeignKey(Group, models.CASCADE, related_name="+")
+    alert = models.ForeignKey(
+        Alert, models.CASCADE, db_constraint=False, db_index=False, related_name="causes"
+    )
+    group = models.ForeignKey(Group, models.CASCADE, db_constraint=False, related_name="+")
     joined_at = models.DateTimeField()
     left_at = models.DateTimeField(null=True)
     heard = models.BooleanField(help_text="False if it joined under a silence.")

@@ -35,7 +35,7 @@ def write(wanted: Sequence[tuple[Alert, Reason]]) -> list[Notice]:
     runbooks = Runbook.objects.defer("body").in_bulk({alert.runbook_id for alert in alerts})
     # Titles were masked when they were made, but a mask may have been added since.
     masked, now = cache(policy.masker().text), timezone.now()
-    change_before = cache(lambda group_id: masked(str(changes.change_before(groups[group_id]) or "")))
+    suspects = changes.changes_before({groups[top[0][0]] for top in tops.values() if top})
 
     def notice(alert: Alert, reason: Reason) -> Notice:
         here, top = standing.get(alert.source), [] if alert.resolved_at else tops[alert.pk]
@@ -59,7 +59,7 @@ def write(wanted: Sequence[tuple[Alert, Reason]]) -> list[Notice]:
                 TopCause(masked(groups[id_].title), groups[id_].error_class, count) for id_, count in top
             ],
             leads_with_cause=bool(top and alert.group_id),
-            change=change_before(top[0][0]) if top else "",
+            change=masked(str(suspects[top[0][0]] or "")) if top else "",
             acknowledged_by=alert.acknowledged_by,
             url=settings.BASE_URL + alert.get_absolute_url(),
             runbook_url=settings.BASE_URL + alert.runbook_path,

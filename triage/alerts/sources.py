@@ -1,6 +1,6 @@
 """What alerts need to know about sources. The app that holds them answers: see `provide`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, Protocol
@@ -8,16 +8,13 @@ from typing import NamedTuple, Protocol
 
 @dataclass
 class Standing:
-    depth: int = 0
-    oldest: datetime | None = None
+    source_id: int = 0
     causes: dict[int, int] = field(default_factory=dict)  # depth, by group id
+    oldest: datetime | None = None
 
-
-class Holding(NamedTuple):
-    source_id: int
-    source: str
-    group_id: int
-    depth: int
+    @property
+    def depth(self) -> int:
+        return sum(self.causes.values())
 
 
 class Remedy(NamedTuple):
@@ -35,8 +32,8 @@ class Sources(Protocol):
 
     def standing(self, names: Collection[str]) -> dict[str, Standing]: ...
 
-    def holding(self, group_ids: Collection[int]) -> list[Holding]:
-        """Where these groups have depth."""
+    def in_round(self, now: datetime) -> Mapping[str, Standing]:
+        """Every source that has depth. The conditions of one round share one reading."""
 
     def watched(self) -> set[str]:
         """The sources with a requeue whose messages may still bounce."""

@@ -1,17 +1,19 @@
 """Deploys, configuration and flags: what changed just before something broke."""
 
 import re
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
+from triage import sql
 from triage.access import audit
 from triage.access.roles import Actor, Role
 from triage.errors import checks, policy, services
-from triage.errors.models import Change, Group, Rollup
+from triage.errors.models import Change, Group
 from triage.problems import invalid
 
 SUSPECT_FOR = timedelta(hours=1)
@@ -79,19 +81,36 @@ def markers(
     return [(change.at, str(change)) for change in changes.order_by("-at")[:MOST_MARKERS]][::-1]
 
 
+# For each group, the last change of each service in the time before it began, and whether that service reports it.
+_BEFORE = """
+    SELECT g.id, c.id, EXISTS (SELECT FROM errors_rollup WHERE group_id = g.id AND service_id = c.service_id)
+    FROM unnest(%s::int8[], %s::timestamptz[]) g (id, began), LATERAL (
+        SELECT DISTINCT ON (service_id) id, service_id FROM errors_change
+        WHERE at BETWEEN g.began - %s AND g.began + %s ORDER BY service_id, at DESC
+    ) c
+"""
+
+
 def change_before(group: Group) -> Suspect | None:
-    """The last change of a related service in the hour before a group began, or else a very recent one of any."""
+    return changes_before([group])[group.pk]
+
+
+def changes_before(groups: Collection[Group]) -> dict[int, Suspect | None]:
+    """By group id, the last change of a related service in the hour before it began, or else a very recent one."""
+    values = [[each.pk for each in groups], [each.began_at for each in groups], SUSPECT_FOR, _ROUNDING]
+    rows = sql.rows(_BEFORE, values) if groups else []
+    changes = Change.objects.select_related("service").in_bulk({change_id for _, change_id, _ in rows})
+    candidates: defaultdict[int, dict[Change, bool]] = defaultdict(dict)
+    for group_id, change_id, reports_it in rows:
+        if change_id in changes:  # unless a reported deploy has just replaced it
+            candidates[group_id][changes[change_id]] = reports_it
+    return {group.pk: _suspect(group, candidates[group.pk]) for group in groups}
+
+
+def _suspect(group: Group, candidates: dict[Change, bool]) -> Suspect | None:
     began = group.began_at
-    reports_it = Rollup.objects.filter(group=group, service_id=OuterRef("service"))
-    last_of_each_service = (
-        Change.objects.filter(at__range=(began - SUSPECT_FOR, began + _ROUNDING))
-        .annotate(own=Exists(reports_it))
-        .select_related("service")
-        .order_by("service_id", "-at")
-        .distinct("service_id")
-    )
-    related = [each for each in last_of_each_service if each.own or _source_names(group, each.service.name)]
-    suspects = related or [each for each in last_of_each_service if began - each.at <= UNRELATED_SUSPECT_FOR]
+    related = [each for each, own in candidates.items() if own or _source_names(group, each.service.name)]
+    suspects = related or [each for each in candidates if began - each.at <= UNRELATED_SUSPECT_FOR]
     if not suspects:
         return None
     change = max(suspects, key=lambda each: each.at)

@@ -111,7 +111,7 @@ def test_racing_schedulers_notify_once(on_call):
         start.wait()
         try:
             evaluation.run()
-            while courier.deliver() or courier.busy:
+            while courier.deliver():
                 pass
         finally:
             connection.close()

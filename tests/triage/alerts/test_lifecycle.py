@@ -15,7 +15,7 @@ from triage.access.roles import COMMAND_LINE
 from triage.alerts import upkeep
 from triage.alerts.conditions import CONDITIONS
 from triage.alerts.models import Alert, Notification, Rule
-from triage.errors import groups, tallies
+from triage.errors import groups, policy, tallies
 from triage.errors.models import Event, Group, Rollup
 
 TIMEOUT = {"type": "TimeoutError", "message": "payments did not answer"}
@@ -210,16 +210,18 @@ def test_the_most_specific_runbook_is_linked_and_a_rules_own_cannot_go(on_call):
     assert "/runbooks/payments/?alert=" in on_call.round()[0]["commonAnnotations"]["runbook_url"]
 
 
-def test_a_round_makes_no_more_queries_for_more_sources(on_call):
+def test_a_round_makes_no_more_queries_for_more_sources(on_call, monkeypatch):
+    monkeypatch.setattr(policy, "masker", policy.read_masker)
+
     def queries_to_fire(names):
         for name in names:
-            on_call.push(source=on_call.connect(name))
+            on_call.push(type=f"{name.upper()}Fault", source=on_call.connect(name))
         with CaptureQueriesContext(connection) as queries:
             on_call.evaluate()
         return len(queries)
 
-    few = queries_to_fire("a")
-    assert queries_to_fire("bcdefghijk") <= few + 2
+    queries_to_fire("a")
+    assert queries_to_fire("b") == queries_to_fire("cdefghijk")
     assert Notification.objects.count() == 11
 
 

@@ -17,7 +17,6 @@ from triage.access.roles import Role, actor_of, requires
 from triage.alerts import history, metrics, notices, sources
 from triage.alerts.lifecycle import TOP_CAUSES
 from triage.alerts.models import RANK, Alert, Channel, Rule
-from triage.diagnosis.advice import Advice
 from triage.errors import changes
 from triage.errors.models import Group
 from triage.models import Heartbeat
@@ -33,10 +32,6 @@ class CauseRow:
     group: Group
     count: int
     suspect: changes.Suspect | None
-
-    @property
-    def advice(self) -> Advice:
-        return self.group.advice
 
 
 def _by_urgency() -> QuerySet[Alert]:
@@ -95,7 +90,8 @@ def _situation(alert: Alert) -> dict[str, Any]:
     groups = Group.objects.in_bulk([group_id for group_id, _ in top])
     # What is left now, where a source can say; the alert's own counts stop when it clears.
     counts = standing.causes if standing else dict(top)
-    causes = [CauseRow(groups[id_], counts.get(id_, 0), changes.change_before(groups[id_])) for id_, _ in top]
+    suspects = changes.changes_before(groups.values())
+    causes = [CauseRow(groups[id_], counts.get(id_, 0), suspects[id_]) for id_, _ in top]
     return {"alert": alert, "standing": standing, "causes": causes}
 
 
