@@ -9,7 +9,7 @@ from django.db.models import Exists, OuterRef, Q
 from dlq import counts
 from dlq.models import DEPTH_STATES, Action, Attempt, Entry, Item, Source, State
 from triage import sql
-from triage.alerts.sources import Remedy, Standing
+from triage.alerts.sources import Held, Provenance, Remedy, Standing
 from triage.errors import policy
 
 MOST_REMEDIES = 3
@@ -21,6 +21,21 @@ _WITH_DEPTH = """
         WHERE state = ANY(%(states)s) AND group_id > 0 AND (%(ids)s::int8[] IS NULL OR source_id = ANY(%(ids)s::int8[]))
         GROUP BY 1, 2 HAVING sum(count) > 0
     ) c ON c.source_id = s.id GROUP BY s.id
+"""
+# Without a service there are no events. The search is bounded, since other sources may fill the group.
+_PROVENANCE = """
+    SELECT s.name, held.group_id,
+           CASE WHEN NOT e.explained AND coalesce(r.message_id, r.trace_id, r.correlation_id) IS NOT NULL
+                THEN clock_timestamp() - e.changed_at END,
+           (SELECT f.group_id FROM errors_explanation x, errors_fingerprint f
+            WHERE (x.entry_id, x.revision) = (e.id, e.failure) AND f.id = r.fingerprint_id)
+    FROM unnest(%s::varchar[], %s::int8[]) held (name, group_id) JOIN dlq_source s USING (name), LATERAL (
+        SELECT * FROM (
+            SELECT * FROM dlq_entry WHERE group_id = held.group_id AND state = 'open'
+            ORDER BY group_id, state, failed_at LIMIT 2000
+        ) oldest WHERE source_id = s.id LIMIT 1
+    ) e JOIN dlq_revision r ON (r.entry_id, r.number) = (e.id, e.failure)
+    WHERE EXISTS (SELECT FROM errors_service)
 """
 
 
@@ -50,6 +65,10 @@ class Standings:
 
     def in_round(self, now: datetime) -> Mapping[str, Standing]:
         return in_round(now)
+
+    def provenance(self, held: Collection[Held]) -> dict[Held, Provenance]:
+        rows = sql.rows(_PROVENANCE, [list(each) for each in zip(*held, strict=True)]) if held else []
+        return {(name, group_id): Provenance(*rest) for name, group_id, *rest in rows}
 
     def watched(self) -> set[str]:
         active = Action.objects.filter(finished_at=None, state__in=Action.ACTIVE).only("kind", "source_ids")

@@ -14,6 +14,7 @@ from triage.alerts.models import RANK, Alert, Channel, Rule, Silence, Step
 
 # A finding that returns this soon after resolving is the same alert.
 REOPENS_WITHIN = timedelta(minutes=2)
+AFRESH = {"state": Alert.State.FIRING, "acknowledged_at": None, "acknowledged_by": "", "follows_id": None}
 _COLUMNS = [field.name for field in Alert._meta.concrete_fields if not field.primary_key]
 
 

@@ -1,6 +1,5 @@
 """From findings to alerts: firing, taking in causes, resolving and coming back."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from datetime import timedelta
@@ -8,17 +7,18 @@ from heapq import nlargest
 from typing import Any
 
 from triage import sql
+from triage.alerts import following
+from triage.alerts.arrivals import Arrivals
 from triage.alerts.causes import SAME_INCIDENT
 from triage.alerts.conditions import CONDITIONS, Finding, Overlap
 from triage.alerts.guidance import Chooser
-from triage.alerts.ledger import Ledger
+from triage.alerts.ledger import AFRESH, Ledger
 from triage.alerts.models import RANK, Alert, Step
 
 CLEAR_FOR = timedelta(seconds=6)
 # Beyond this many pages that nobody has answered, further causes wait and are sent together.
 PROMPT_EPISODES = 3
 TOP_CAUSES = 5
-_AFRESH = {"state": Alert.State.FIRING, "acknowledged_at": None, "acknowledged_by": "", "follows_id": None}
 
 
 class Round:
@@ -30,24 +30,32 @@ class Round:
     def apply(self, findings: list[Finding], failed: Collection[str]) -> None:
         """The order decides who pages: an alert that begins, then a new cause's own, then one that it joins."""
         self.ledger.rules = {each.rule.pk: each.rule for each in findings}
-        plain = [each for each in findings if not _does(each, Overlap.YIELDS)]
-        plain.sort(key=lambda each: -RANK[each.severity or each.rule.severity])  # the loudest leads
+        arrivals = Arrivals(self.ledger, findings)
+        findings = arrivals.without_awaited(findings)
+        plain = sorted((each for each in findings if not _yields(each)), key=_precedence)
+        yielding = [each for each in findings if _yields(each)]
         begun = self._begin(plain)
-        self._regroup(plain)
-        yielding = [each for each in findings if _does(each, Overlap.YIELDS)]
-        arriving = [self._fresh(*pair) for pair in self._pairs(plain)]
-        self.ledger.causes.recall(set().union(*arriving, *(each.causes for each in yielding)))
-        news = self._untold(yielding)
-        begun += self._begin(news)
-        self._continue(news)
+        self._regroup(plain, yielding, arrivals)
+        fresh = [self._fresh(*pair) for pair in self._pairs(plain)]
+        self.ledger.causes.recall(set().union(*fresh, *(each.causes for each in yielding)))
+        found = {each.identity for each in plain}
+        for of_source in (True, False):  # a service's then finds that its causes have been told
+            news = self._untold([each for each in yielding if bool(each.source) == of_source])
+            begun += self._begin(news)
+            self._continue(news)
+            found.update(each.identity for each in news)
         self._continue(plain)
-        self._follow(begun)
-        self._clear({each.identity for each in plain + news}, failed)
+        following.follow(self.ledger, begun)
+        self._clear(found, failed)
+        following.release(self.ledger)
+        self._choose_runbooks()
+
+    def _choose_runbooks(self) -> None:
         chooser = Chooser({alert.group_id for alert, _ in self.aimed.values()})
         for alert, finding in self.aimed.values():
             self.ledger.change(alert, runbook_id=chooser.choose(alert, finding.rule))
 
-    def _begin(self, findings: list[Finding]) -> list[tuple[Alert, Finding]]:
+    def _begin(self, findings: list[Finding]) -> list[Alert]:
         ledger = self.ledger
         resolved = {alert.key: alert for alert in ledger.alerts.values() if alert.resolved_at}
         begun = []
@@ -61,7 +69,7 @@ class Round:
         for alert, finding in begun:
             ledger.note(alert, Step.Kind.FIRED, alert.summary)
             self._aim(alert, finding, finding.causes)
-        return begun
+        return [alert for alert, _ in begun]
 
     def _draft(self, finding: Finding) -> Alert:
         return Alert(
@@ -84,7 +92,7 @@ class Round:
                 alert, state=Alert.State.ACKNOWLEDGED if alert.acknowledged_at else Alert.State.FIRING
             )
         else:
-            ledger.change(alert, **_AFRESH | {"follows_id": alert.follows_id}, episode=alert.episode + 1)
+            ledger.change(alert, **AFRESH | {"follows_id": alert.follows_id}, episode=alert.episode + 1)
             self._aim(alert, finding, finding.causes)
 
     def _aim(self, alert: Alert, finding: Finding, group_ids: Collection[int]) -> None:
@@ -94,12 +102,20 @@ class Round:
         self.ledger.change(alert, group_id=largest)
         self.aimed[alert.pk] = alert, finding
 
-    def _regroup(self, findings: list[Finding]) -> None:
-        """Failures that only moved to a truer cause, before anyone answered their page, are no news."""
-        for alert, finding in self._pairs(findings):
+    def _regroup(self, plain: list[Finding], yielding: list[Finding], arrivals: Arrivals) -> None:
+        """Failures that only moved to a truer cause are no news. All are judged before any alert turns."""
+        moves = []
+        for alert, finding in self._pairs(plain + yielding):
             fresh = self._fresh(alert, finding)
-            if fresh and alert.state == Alert.State.FIRING and _count(finding) <= alert.count:
-                self._aim(alert, finding, fresh)
+            # Nobody has answered its page, and there are no more failures than it told of.
+            if not (
+                alert.state == Alert.State.FIRING and not _yields(finding) and _count(finding) <= alert.count
+            ):
+                fresh &= arrivals.explaining(alert)
+            if fresh:
+                moves.append((alert, finding, fresh))
+        for move in moves:
+            self._aim(*move)
 
     def _untold(self, findings: list[Finding]) -> list[Finding]:
         """With only the causes that no other alert has paged for."""
@@ -123,7 +139,7 @@ class Round:
             elif RANK[alert.severity] > rank or (
                 CONDITIONS[alert.condition].each_counts and alert.acknowledged_at and alert.count > before
             ):
-                ledger.change(alert, **_AFRESH, episode=alert.episode + 1)
+                ledger.change(alert, **AFRESH, episode=alert.episode + 1)
                 ledger.note(alert, Step.Kind.FIRED, alert.summary)
             ledger.causes.mark(alert, finding.causes, fresh)
             if finding.causes and (alert.group_id not in finding.causes or (receding and not fresh)):
@@ -142,29 +158,11 @@ class Round:
         named = ", ".join(f"group {group_id}" for group_id in sorted(fresh)[:10])
         ledger.note(alert, Step.Kind.CAUSE, named if untold else f"{named}, which another alert paged for")
         if untold:
-            ledger.change(alert, **_AFRESH, episode=alert.episode + 1)
+            ledger.change(alert, **AFRESH, episode=alert.episode + 1)
             self._aim(alert, finding, untold)
 
     def _fresh(self, alert: Alert, finding: Finding) -> set[int]:
         return self.ledger.causes.fresh(alert, finding.causes)
-
-    def _follow(self, begun: list[tuple[Alert, Finding]]) -> None:
-        """Put each new alert behind an older one that is already paging for all of its causes."""
-        ledger, leaders = self.ledger, defaultdict(list)
-        for alert in ledger.unresolved.values() if begun else ():
-            if alert.state == Alert.State.FIRING and not ledger.silence_of(alert):
-                leaders[alert.source, alert.service].append(alert)
-        for alert, finding in begun:
-            for leader in leaders[alert.source, alert.service] if _does(finding, Overlap.FOLLOWS) else ():
-                same = finding.causes.keys() <= ledger.causes.of(leader).keys()
-                if (
-                    same
-                    and leader.pk < alert.pk
-                    and not leader.follows_id
-                    and ledger.speaks_for(leader, alert)
-                ):
-                    ledger.change(alert, follows_id=leader.pk)
-                    break
 
     def _clear(self, found: set[str], failed: Collection[str]) -> None:
         for key, alert in list(self.ledger.unresolved.items()):
@@ -179,11 +177,16 @@ class Round:
                 del self.ledger.unresolved[key]
 
     def _pairs(self, findings: list[Finding]) -> Iterable[tuple[Alert, Finding]]:
-        return [(self.ledger.unresolved[each.identity], each) for each in findings]
+        return [(alert, each) for each in findings if (alert := self.ledger.unresolved.get(each.identity))]
 
 
-def _does(finding: Finding, overlap: Overlap) -> bool:
-    return CONDITIONS[finding.rule.condition].overlap is overlap
+def _yields(finding: Finding) -> bool:
+    return CONDITIONS[finding.rule.condition].overlap is Overlap.YIELDS
+
+
+def _precedence(finding: Finding) -> tuple[int, bool]:
+    """The loudest leads, and then a source's, whose page says more."""
+    return -RANK[finding.severity or finding.rule.severity], not finding.source
 
 
 def _count(finding: Finding) -> int:

@@ -31,10 +31,6 @@ def _mute(ledger: Ledger, alert: Alert) -> None:
     if silence and silence.pk != alert.silence_id:
         ledger.note(alert, Step.Kind.SILENCED, silence.reason, silence.actor)
     ledger.change(alert, silence_id=silence.pk if silence else None)
-    if alert.follows_id and not alert.clear_since:
-        leader = ledger.alerts.get(alert.follows_id)
-        if not leader or leader.resolved_at:
-            ledger.change(alert, follows_id=None)
 
 
 def _reason(ledger: Ledger, alert: Alert) -> Reason | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple, Protocol
 
 
@@ -15,6 +15,16 @@ class Standing:
     @property
     def depth(self) -> int:
         return sum(self.causes.values())
+
+
+Held = tuple[str, int]  # a source's name and a group's id
+
+
+class Provenance(NamedTuple):
+    """How the oldest open entry of a source in a group came by that cause."""
+
+    awaiting: timedelta | None  # how long it has been without an error, if an event could still give it one
+    moved_from: int | None  # the group of the broker's reason, if an event has
 
 
 class Remedy(NamedTuple):
@@ -34,6 +44,9 @@ class Sources(Protocol):
 
     def in_round(self, now: datetime) -> Mapping[str, Standing]:
         """Every source that has depth. The conditions of one round share one reading."""
+
+    def provenance(self, held: Collection[Held]) -> dict[Held, Provenance]:
+        """It may leave out those of which there is nothing to say."""
 
     def watched(self) -> set[str]:
         """The sources with a requeue whose messages may still bounce."""

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import Sum
 
-from triage.alerts.conditions import Condition, Finding, Watchers
+from triage.alerts.conditions import Condition, Finding, Overlap, Watchers
 from triage.alerts.models import Rule, Severity
 from triage.amounts import duration
 from triage.budgets import readings
@@ -70,5 +70,12 @@ def _causes(slos: Sequence[Slo], now: datetime) -> dict[Slo, dict[int, int]]:
 
 # A handful of failures on a quiet night is a high rate, and no reason to wake anyone.
 CONDITION = Condition(
-    "burn", "Error budget burning", 5, "failures in the long window", ("service",), _burning, by_default=False
+    "burn",
+    "Error budget burning",
+    5,
+    "failures in the long window",
+    ("service",),
+    _burning,
+    by_default=False,
+    overlap=Overlap.FOLLOWS,
 )
