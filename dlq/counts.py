@@ -6,16 +6,25 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from django.db.models import Sum
+from django.db.models.expressions import RawSQL
 
 from dlq.filters import Filter
 from dlq.models import DEPTH_STATES, AttemptCount, EntryCount, State
 from triage import sql
-from triage.errors.models import Group, Tally
+from triage.errors.models import Group
+
+# Groups are indexed by their folded depth, so only the deepest and the just-changed need adding up.
+# As an array they are taken to be few, and are looked up by index.
+_MAYBE_DEEPEST = """
+    SELECT unnest(ARRAY(
+        (SELECT id FROM errors_group ORDER BY depth DESC LIMIT %s) UNION SELECT group_id FROM errors_tally
+    ))
+"""
 
 
 @dataclass
 class Counts:
-    by_state: dict[str, int] = field(default_factory=lambda: dict.fromkeys(State.values, 0))
+    by_state: dict[str, int] = field(default_factory=dict.fromkeys(State.values, 0).copy)
 
     @property
     def depth(self) -> int:
@@ -56,9 +65,7 @@ def top_groups(limit: int, source_id: int | None = None) -> list[tuple[Group, in
     if source_id is not None:
         rows = rows.filter(source_id=source_id)
     else:
-        # Groups are indexed by their folded depth, so only the deepest and the just-changed need adding up.
-        deepest = Group.objects.order_by("-depth").values("id")[: 2 * limit]
-        rows = rows.filter(group_id__in=deepest.union(Tally.objects.values("group_id"), all=True))
+        rows = rows.filter(group_id__in=RawSQL(_MAYBE_DEEPEST, [2 * limit]))
     summed = rows.values_list("group_id").annotate(depth=Sum("count")).filter(depth__gt=0)
     depths = dict(summed.order_by("-depth", "group_id")[:limit])
     groups = Group.objects.in_bulk(depths)
@@ -74,6 +81,15 @@ def oldest(source_ids: Sequence[int]) -> dict[int, datetime]:
         ) e GROUP BY s.id
     """
     return dict(sql.rows(query, [sql.id_array(source_ids), list(DEPTH_STATES)]))
+
+
+def oldest_of_all() -> datetime | None:
+    query = """
+        SELECT min((SELECT failed_at FROM dlq_entry WHERE state = d.state ORDER BY state, failed_at LIMIT 1))
+        FROM unnest(%s::varchar[]) d (state)
+    """
+    at: datetime | None = sql.rows(query, [list(DEPTH_STATES)])[0][0]
+    return at
 
 
 def fold() -> None:

@@ -8,19 +8,28 @@ from django.utils import timezone
 from dlq import causes
 from dlq.models import Action, Attempt, Entry, Item, Revision, Selection, Source, State
 from dlq.search import index
+from triage import sql
 
 BATCH = 1_000
 SELECTION_LIFE = timedelta(days=1)
+# The limit makes it one look in the index for each source.
+_DUE = """
+    SELECT s.id FROM dlq_source s, LATERAL (
+        SELECT FROM dlq_entry WHERE source_id = s.id AND state IN ('requeued', 'skipped')
+          AND failed_at < %(now)s - make_interval(days => s.retention_days)
+          AND changed_at < %(now)s - make_interval(days => s.retention_days)
+        LIMIT 1
+    ) expired
+"""
 
 
 def remove_expired() -> bool:
-    """Remove one batch from each source, and say whether there is more."""
+    """Remove one batch from each source that has any, and say whether there is more."""
     now = timezone.now()
     in_use = Action.objects.filter(finished_at=None, selection__isnull=False).values("selection")
     Selection.objects.filter(frozen_at__lt=now - SELECTION_LIFE).exclude(id__in=in_use).only("id").delete()
-    removed = [
-        _remove(source, now - timedelta(days=source.retention_days)) for source in Source.objects.all()
-    ]
+    due = Source.objects.filter(pk__in=[id_ for (id_,) in sql.rows(_DUE, {"now": now})])
+    removed = [_remove(source, now - timedelta(days=source.retention_days)) for source in due]
     return BATCH in removed
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from django.db.models import F, Q, QuerySet, Sum
+from django.db.models import F, Q, Sum
 from django.db.models.functions import Coalesce
 
-from dlq.alerting.standing import in_round
+from dlq.alerting.standing import collected, in_round
 from dlq.models import Action, EntryCount, RetryStatus, Source, State
 from dlq.models.sources import COLLECTOR_SILENCE
 from triage.alerts.conditions import Condition, Finding, Overlap, Watchers
@@ -21,11 +21,6 @@ def _entries(count: int) -> str:
 
 def _names(ids: Sequence[int]) -> dict[int, str]:
     return dict(Source.objects.filter(pk__in=ids).values_list("pk", "name"))
-
-
-def _collected() -> QuerySet[Source]:
-    """The sources that a collector should be reading."""
-    return Source.objects.filter(pushed=False, paused=False)
 
 
 def _depth(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
@@ -52,7 +47,7 @@ def _age(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
 def _collector(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
     watchers = Watchers(rules)
     read_until = Coalesce("collector__read_until", F("created_at"))
-    rows = _collected().values_list("name", "collector__reported_at", "collector__problem", read_until)
+    rows = collected().values_list("name", "collector__reported_at", "collector__problem", read_until)
     for name, reported_at, problem, until in rows:
         if now - reported_at > COLLECTOR_SILENCE:
             problem = "No collector is running."

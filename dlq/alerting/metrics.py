@@ -1,27 +1,22 @@
 """The metrics of sources and attempts."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 from django.db.models import Sum
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 from prometheus_client.core import Metric
 
 from dlq import counts
-from dlq.models import AttemptCount, Outcome, Source
-from triage import sql
-from triage.alerts.metrics import BREAKER_STATES, counter, gauge, rising
-from triage.diagnosis.types import ErrorClass
-
-_BY_CLASS = """
-    SELECT g.error_class, sum(c.count)::int8 FROM dlq_entrycount c JOIN errors_group g ON g.id = c.group_id GROUP BY 1
-"""
+from dlq.alerting.standing import collected, unwell
+from dlq.models import AttemptCount, Outcome, RetryStatus, Source
+from triage.alerts.metrics import BREAKER_STATES, counter, failures, gauge, rising
 
 
 def read() -> Iterator[Metric]:
     yield from _sources()
-    failures = rising("entries", ErrorClass, lambda: dict(sql.rows(_BY_CLASS)))
-    yield counter("entry_failures", "Dead letters that became entries.", ["class"], failures)
+    yield from _collectors()
+    yield counter("entry_failures", "Dead letters, bounces included.", ["class"], failures("entries"))
     yield counter(
         "attempts", "Attempts that reached each outcome.", ["outcome"], rising("attempts", Outcome, _reached)
     )
@@ -37,30 +32,34 @@ def _reached() -> dict[str, int]:
 
 
 def _sources() -> Iterator[Metric]:
-    sources = list(Source.objects.select_related("collector", "retries").defer("credentials"))
-    now, counted = timezone.now(), counts.by_source()
-    oldest = counts.oldest([each.pk for each in sources if counted[each.pk].depth])
-    collected = [each for each in sources if not (each.pushed or each.paused)]
-    figures: dict[tuple[str, str], list[Any]] = {
-        ("depth", "Entries that are open, queued or unknown."): [
-            (s.name, counted[s.pk].depth) for s in sources
-        ],
-        ("unknown_outcomes", "Entries that may or may not have been sent."): [
-            (s.name, counted[s.pk].by_state["unknown"]) for s in sources
-        ],
-        ("oldest_age_seconds", "The age of the oldest entry that counts toward depth."): [
-            (s.name, max(0, (now - oldest.get(s.pk, now)).total_seconds())) for s in sources
-        ],
-        ("breaker_state", "Of automatic retries: 0 closed, 1 half-open, 2 open."): [
-            (s.name, BREAKER_STATES[s.retries.breaker_state]) for s in sources
-        ],
-        ("collector_up", "1 while the source is being collected."): [(s.name, s.healthy) for s in collected],
-        ("collector_lag_seconds", "The time since its collector had read everything."): [
-            (s.name, (now - (s.collector.read_until or s.created_at)).total_seconds()) for s in collected
-        ],
-        ("collector_backlog", "Messages that wait at the broker."): [
-            (s.name, s.collector.backlog) for s in collected
-        ],
-    }
-    for (name, words), rows in figures.items():
-        yield gauge(name, words, ["source"], rows)
+    names, counted = dict(Source.objects.values_list("pk", "name")), counts.by_source()
+    now, oldest = timezone.now(), counts.oldest([id_ for id_ in names if counted[id_].depth])
+    depths = {id_: each.depth for id_, each in counted.items()}
+    unknown = {id_: each.by_state["unknown"] for id_, each in counted.items()}
+    ages = {id_: max(0, (now - at).total_seconds()) for id_, at in oldest.items()}
+    opened = RetryStatus.objects.filter(breaker__opened_at__gt=0)
+    breakers = {each.pk: BREAKER_STATES[each.breaker_state] for each in opened}
+
+    def of_each(name: str, words: str, figures: Mapping[int, float]) -> Metric:
+        return gauge(
+            name, words, ["source"], [(source, figures.get(id_, 0)) for id_, source in names.items()]
+        )
+
+    yield of_each("depth", "Entries that are open, queued or unknown.", depths)
+    yield of_each("unknown_outcomes", "Entries that may or may not have been sent.", unknown)
+    yield of_each("oldest_age_seconds", "The age of the oldest entry that counts toward depth.", ages)
+    yield of_each("breaker_state", "Of automatic retries: 0 closed, 1 half-open, 2 open.", breakers)
+
+
+def _collectors() -> Iterator[Metric]:
+    now, read_until = timezone.now(), Coalesce("collector__read_until", "created_at")
+    rows = collected().values_list("name", read_until, "collector__backlog")
+    down = set(Source.objects.filter(unwell()).values_list("name", flat=True))
+    up = [(name, name not in down) for name, _, _ in rows]
+    yield gauge("collector_up", "1 while the source is being collected.", ["source"], up)
+    lags = [(name, (now - until).total_seconds()) for name, until, _ in rows]
+    yield gauge(
+        "collector_lag_seconds", "The time since its collector had read everything.", ["source"], lags
+    )
+    backlogs = [(name, backlog) for name, _, backlog in rows]
+    yield gauge("collector_backlog", "Messages that wait at the broker.", ["source"], backlogs)

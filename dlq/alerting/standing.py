@@ -1,13 +1,15 @@
-"""How sources stand, read from the counters."""
+"""How sources stand: their depth, their causes and their collectors."""
 
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from functools import lru_cache
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.utils import timezone
 
 from dlq import counts
 from dlq.models import DEPTH_STATES, Action, Attempt, Entry, Item, Source, State
+from dlq.models.sources import COLLECTOR_SILENCE
 from triage import sql
 from triage.alerts.sources import Held, Provenance, Remedy, Standing
 from triage.errors import policy
@@ -37,6 +39,17 @@ _PROVENANCE = """
     ) e JOIN dlq_revision r ON (r.entry_id, r.number) = (e.id, e.failure)
     WHERE EXISTS (SELECT FROM errors_service)
 """
+
+
+def collected() -> QuerySet[Source]:
+    """The sources that a collector should be reading."""
+    return Source.objects.filter(pushed=False, paused=False)
+
+
+def unwell() -> Q:
+    """The sources that have a `problem`, for those who cannot load a thousand to ask each."""
+    silent = Q(collector__reported_at__lt=timezone.now() - COLLECTOR_SILENCE)
+    return Q(pushed=False, paused=False) & (silent | Q(collector__problem__gt=""))
 
 
 def _with_depth(source_ids: Iterable[int] | None = None) -> dict[str, Standing]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from django.db.models import Prefetch, QuerySet
+from django.db.models import QuerySet
 
 from dlq.actions import progress
 from dlq.handover.report import Line, Words, counted, listed, say
@@ -14,6 +14,7 @@ from triage.errors import policy
 from triage.errors.models import Group
 
 MOST_LINES = 50
+MOST_GROUPS = 10
 
 
 def masked(text: str) -> str:
@@ -31,22 +32,21 @@ def rest(shown: int, total: int, what: str, link: str) -> list[Line]:
 
 
 def of_alerts(alerts: QuerySet[Alert]) -> list[Line]:
-    answers = Step.objects.filter(kind=Step.Kind.ACKNOWLEDGED).order_by("-pk")[:1]
-    shown = alerts.select_related("group", "silence").prefetch_related(
-        Prefetch("history", answers, "answers")
-    )
-    lines = [_alert(alert) for alert in shown[:MOST_LINES]]
+    shown = list(alerts.prefetch_related("group", "silence").defer("labels", "top_causes")[:MOST_LINES])
+    steps = Step.objects.filter(alert__in=shown, kind=Step.Kind.ACKNOWLEDGED).order_by("pk")
+    answers = {step.alert_id: step for step in steps}
+    lines = [_alert(alert, answers.get(alert.pk)) for alert in shown]
     return lines + rest(len(lines), alerts.count(), "alerts", "/alerts/")
 
 
-def _alert(alert: Alert) -> Line:
+def _alert(alert: Alert, answer: Step | None) -> Line:
     line = Line(say("{}", alert.summary), alert.get_absolute_url(), alert.state)
     ending = "resolved after {}." if alert.resolved_at else "unresolved for {}."
     line.add(f"{alert.get_severity_display()}. Fired {{}}; {ending}", alert.fired_at, lasting(alert.lasted))
     line.add("Cause: {}", alert.group.title if alert.group else "")
-    for step in vars(alert)["answers"]:
-        note = say(": {}", masked(step.text)) if step.text else say(".")
-        line.add("Acknowledged by {} at {}{}", step.actor, step.at, note)
+    if answer:
+        note = say(": {}", masked(answer.text)) if answer.text else say(".")
+        line.add("Acknowledged by {} at {}{}", answer.actor, answer.at, note)
     if alert.silence and not alert.resolved_at:
         line.add("Silenced until {}.", alert.silence.until)
     return line

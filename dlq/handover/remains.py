@@ -1,20 +1,23 @@
 """What the next shift inherits. It is as things stand now, whatever the period."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from datetime import datetime
 
+from django.db.models import Q
 from django.utils import timezone
 
 from dlq import counts
+from dlq.alerting.standing import unwell
 from dlq.handover import lines
-from dlq.handover.lines import MOST_LINES, masked
+from dlq.handover.lines import MOST_GROUPS, MOST_LINES, masked
 from dlq.handover.report import Line, counted, say
 from dlq.models import Action, KillSwitch, Source, State
 from triage.alerts.models import Alert, Channel, Silence
 from triage.amounts import percent
-from triage.budgets import dashboard, readings
+from triage.budgets import readings
 
 
-def work() -> list[Line]:
+def work(held: Mapping[int, counts.Counts]) -> list[Line]:
     unfinished = Action.objects.filter(finished_at=None, automatic=False).defer("edit").order_by("pk")
     actions = lines.of_actions(list(unfinished[:MOST_LINES]))
     found = [
@@ -22,9 +25,9 @@ def work() -> list[Line]:
         *lines.of_alerts(Alert.objects.unresolved().order_by("-state", "pk")),
         *actions,
         *lines.rest(len(actions), unfinished.count(), "unfinished actions", "/actions/"),
-        *_cut(list(_sources()), "sources", "/sources/"),
+        *_sources(held),
     ]
-    for group, depth in counts.top_groups(dashboard.TOP_GROUPS):
+    for group, depth in counts.top_groups(MOST_GROUPS):
         found.append(lines.of_group(group, say("{} waiting", depth)))
     return found + _cut(list(_budgets()), "budgets", "/slos/")
 
@@ -56,22 +59,27 @@ def _safeguards() -> Iterator[Line]:
             yield Line(say("The channel {} cannot be notified: {}", name, problem), "/channels/", "failing")
 
 
-def _sources() -> Iterator[Line]:
-    held = counts.by_source()
-    oldest = counts.oldest([source_id for source_id, each in held.items() if each.depth])
-    for source in sorted(Source.objects.select_related("collector"), key=lambda it: -held[it.pk].depth):
-        entries = held[source.pk]
-        words = say("The source {} holds {}.", source.name, counted(entries.depth, "entry", "entries"))
-        line = Line(words, f"/sources/{source.name}/", "down" if source.problem else "")
-        line.add("The oldest failed {}.", oldest.get(source.pk, ""))
-        line.add("{} with an unknown outcome.", entries.by_state[State.UNKNOWN] or "")
-        line.add("It is not being collected: {}", source.problem)
-        if source.paused:
-            line.add("Collecting is paused.")
-        if source.stopped:
-            line.add("Its kill switch is on.")
-        if line.details:
-            yield line
+def _sources(held: Mapping[int, counts.Counts]) -> list[Line]:
+    """Those with depth or trouble, the deepest first."""
+    troubled = Source.objects.filter(unwell() | Q(paused=True) | Q(stopped=True)).values_list("pk", flat=True)
+    ids = {*troubled, *(source_id for source_id, each in held.items() if each.depth)}
+    shown = sorted(ids, key=lambda id_: (-held[id_].depth, id_))[:MOST_LINES]
+    sources, oldest = Source.objects.select_related("collector").in_bulk(shown), counts.oldest(shown)
+    found = [_source(sources[id_], held[id_], oldest.get(id_)) for id_ in shown if id_ in sources]
+    return found + lines.rest(len(shown), len(ids), "sources", "/sources/")
+
+
+def _source(source: Source, entries: counts.Counts, oldest: datetime | None) -> Line:
+    words = say("The source {} holds {}.", source.name, counted(entries.depth, "entry", "entries"))
+    line = Line(words, f"/sources/{source.name}/", "down" if source.problem else "")
+    line.add("The oldest failed {}.", oldest or "")
+    line.add("{} with an unknown outcome.", entries.by_state[State.UNKNOWN] or "")
+    line.add("It is not being collected: {}", source.problem)
+    if source.paused:
+        line.add("Collecting is paused.")
+    if source.stopped:
+        line.add("Its kill switch is on.")
+    return line
 
 
 def _budgets() -> Iterator[Line]:

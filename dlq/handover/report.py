@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from django.conf import settings
-from django.utils.text import Truncator
 
 from triage import amounts
 
@@ -39,7 +38,8 @@ def _words(value: str | int | datetime | Words) -> Words:
     if isinstance(value, Words):
         return value
     if isinstance(value, str):
-        text = Truncator(" ".join(value.split())).chars(MOST_CHARACTERS)
+        text = " ".join(value.split())
+        text = text if len(text) <= MOST_CHARACTERS else text[: MOST_CHARACTERS - 1] + "…"
         return Words(text, _code_span(text))
     text = f"{value:,}" if isinstance(value, int) else f"{value.astimezone(UTC):%d %b %H:%M}"
     return Words(text, text)

@@ -6,13 +6,13 @@ from django.db.models import Q, Sum
 
 from dlq import counts
 from dlq.handover import lines, remains
-from dlq.handover.lines import MOST_LINES, masked
+from dlq.handover.lines import MOST_GROUPS, MOST_LINES, masked
 from dlq.handover.report import Line, Report, Section, counted, say
 from dlq.models import Action, Kind
 from triage.access.models import AuditRecord
 from triage.alerts.models import Alert
-from triage.budgets import dashboard, slos
-from triage.errors import changes
+from triage.budgets import slos
+from triage.errors import changes, trends
 from triage.errors.models import Change, Group
 
 # The audit trail is for admins. Viewers may read its records of what their own pages show.
@@ -23,27 +23,34 @@ _SHOWN_TARGETS = (
 
 def report(start: datetime, end: datetime) -> Report:
     fired = Alert.objects.filter(Q(resolved_at=None) | Q(resolved_at__gte=start), fired_at__lte=end)
-    failed = dashboard.failures(start.replace(second=0, microsecond=0), end)
+    since, held = start.replace(second=0, microsecond=0), counts.by_source()
+    entries, events = (sum(trends.totals(only, since, end).values()) for only in ("entries", "events"))
     summary = say(
         "In this period: {}, {} (bounces included) and {}. Now: {} and {} waiting.",
         counted(fired.count(), "alert"),
-        counted(failed.entries, "dead letter"),
-        counted(failed.events, "error event"),
+        counted(entries, "dead letter"),
+        counted(events, "error event"),
         counted(Alert.objects.unresolved().count(), "unresolved alert"),
-        counted(sum(each.depth for each in counts.by_source().values()), "entry", "entries"),
+        counted(sum(each.depth for each in held.values()), "entry", "entries"),
     )
-    suspects = changes.changes_before([group for group, _ in failed.top])
-    causes = [_cause(group, count, suspects[group.pk]) for group, count in failed.top]
-    causes += lines.rest(len(causes), failed.groups, "causes", "/groups/")
     sections = [
-        Section("What remains", remains.work(), "Nothing."),
+        Section("What remains", remains.work(held), "Nothing."),
         Section("Silences that will expire", remains.silences(), "Nothing is silenced."),
         Section("What fired", lines.of_alerts(fired.order_by("fired_at", "pk")), "No alert fired."),
-        Section("Causes", causes, "Nothing failed."),
+        Section("Causes", _causes(since, end, entries + events), "Nothing failed."),
         Section("Changes", _changes(start, end), "No deploy, config change or flag was recorded."),
         Section("Who did what", _deeds(start, end), "No action or change by a person was recorded."),
     ]
     return Report(start, end, summary, sections)
+
+
+def _causes(start: datetime, end: datetime, total: int) -> list[Line]:
+    top = trends.top_groups(MOST_GROUPS, start, end)
+    suspects = changes.changes_before([group for group, _ in top])
+    found = [_cause(group, count, suspects[group.pk]) for group, count in top]
+    if len(top) < MOST_GROUPS:
+        return found
+    return found + lines.rest(sum(count for _, count in top), total, "failures, of other causes", "/groups/")
 
 
 def _cause(group: Group, count: int, suspect: changes.Suspect | None) -> Line:

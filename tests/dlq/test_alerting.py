@@ -200,3 +200,32 @@ def test_an_alert_turns_to_the_largest_cause_once_its_own_is_mostly_gone(on_call
     assert on_call.pages() == [] and on_call.alert("depth").group == first
     skip(13)
     assert on_call.pages() == [] and "TimeoutError" in on_call.alert("depth").group.title
+
+
+def test_the_overview_and_the_metrics_agree_with_each_source_on_its_health(on_call, scrape, viewer):
+    for name in ("silent", "failing", "paused"):
+        on_call.connect(name)
+    Source.objects.update(pushed=False)
+    Source.objects.filter(name="paused").update(paused=True)
+    CollectorStatus.objects.filter(source__name="silent").update(
+        reported_at=timezone.now() - timedelta(minutes=1)
+    )
+    CollectorStatus.objects.filter(source__name__in=["failing", "paused"]).update(problem="No login.")
+    RetryStatus.objects.filter(source__name="silent").update(breaker={"opened_at": time.time()})
+    now = scrape()
+    up = {key[1]: value for key, value in now.items() if key[0] == "triage_collector_up"}
+    assert up == {each.name: each.healthy for each in Source.objects.filter(paused=False)}
+    assert [now["triage_breaker_state", name] for name in ("silent", "orders")] == [2, 0]
+    assert "failing</a> and 1 more are not being collected.</strong> No login." in viewer.get("/").text
+
+
+def test_retention_visits_only_sources_with_something_to_remove(on_call, django_assert_max_num_queries):
+    for name in "abcde":
+        on_call.push(source=on_call.connect(name))
+    Entry.objects.update(state="skipped", failed_at=timezone.now() - timedelta(days=40))
+    with django_assert_max_num_queries(3):
+        retention.remove_expired()
+    Source.objects.filter(name="a").update(retention_days=1)
+    Entry.objects.update(changed_at=timezone.now() - timedelta(days=2))
+    retention.remove_expired()
+    assert sorted(Entry.objects.values_list("source__name", flat=True)) == list("bcde")

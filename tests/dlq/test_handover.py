@@ -1,14 +1,14 @@
 from datetime import timedelta
 
 import pytest
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from dlq.handover import remains, shift
 from dlq.handover.report import Line, Report, Section, say
+from dlq.models import Source
 from tests.dlq import engine
 from triage.alerts import evaluation
 from triage.errors import groups, policy
@@ -101,15 +101,18 @@ def test_a_bad_period_is_refused_beside_the_form(viewer, query):
     assert (response.status_code, 'role="alert"' in response.text) == (422, True)
 
 
-def test_queries_do_not_grow_with_the_night(night, viewer, http_service):
-    for number in range(5):
-        engine.connect(http_service.url, name=f"more-{number}")
-        engine.push({"source": f"more-{number}", "body": "order", "error": NULL})
-        engine.work(engine.request("annotate", filter={"source": f"more-{number}"}))
-    evaluation.run()
-    with CaptureQueriesContext(connection) as queries:
-        viewer.get("/handover/")
-    assert len(queries) <= 45
+def test_long_lists_say_what_they_leave_out_and_trouble_is_told_without_depth(
+    night, viewer, http_service, monkeypatch
+):
+    for name in ("paused", "idle"):
+        engine.connect(http_service.url, name=name)
+    Source.objects.filter(name="paused").update(paused=True)
+    assert [name in sections(viewer)["What remains"] for name in ("`paused`", "`idle`")] == [True, False]
+    monkeypatch.setattr(shift, "MOST_GROUPS", 1)
+    monkeypatch.setattr(remains, "MOST_LINES", 1)
+    told = sections(viewer)
+    assert "And 1 more failures, of other causes" in told["Causes"]
+    assert "holds 7 entries" in told["What remains"] and "And 1 more sources" in told["What remains"]
 
 
 @given(st.text("`\\[]()<>!*_#-|&{}@:/ \n\rab1.", min_size=1).filter(str.strip))

@@ -7,12 +7,12 @@ class AlertsConfig(AppConfig):
     name = "triage.alerts"
 
     def ready(self) -> None:
-        from triage.alerts import conditions, external, failures, history
+        from triage.alerts import causes, conditions, external, failures
         from triage.errors import signals
 
         conditions.register(*failures.CONDITIONS, external.CONDITION)
         signals.service_created.connect(_add_rules)
-        signals.groups_merged.connect(history.inherit_causes)
+        signals.groups_merged.connect(causes.inherit)
 
 
 def _add_rules(service: Any, **_: Any) -> None:

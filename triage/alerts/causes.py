@@ -5,9 +5,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import chain
+from typing import Any
 
 from triage import sql
-from triage.alerts.models import Alert
+from triage.alerts.models import Alert, Cause
+from triage.errors.models import Group
 
 # Within this time, a cause that another alert paged for, or that left and returned, is no news.
 SAME_INCIDENT = timedelta(minutes=5)
@@ -98,3 +100,15 @@ class Causes:
         """Most groups have one teller, and share a tuple: a list for each keeps the garbage collector busy."""
         shared = {id_: (*self._tellings[id_], telling) for id_ in self._tellings.keys() & telling.group_ids}
         self._tellings |= dict.fromkeys(telling.group_ids, (telling,)) | shared
+
+
+def inherit(group: Group, merged_ids: list[int], **_: Any) -> None:
+    """A merge brings no news, so alerts that knew a merged group know the one that remains."""
+    known = Cause.objects.filter(group__in=merged_ids)
+    Cause.objects.bulk_create(
+        [
+            Cause(alert_id=each.alert_id, group=group, joined_at=each.joined_at, heard=each.heard)
+            for each in known
+        ],
+        ignore_conflicts=True,
+    )

@@ -1,7 +1,5 @@
 """What people do to alerts."""
 
-from typing import Any
-
 from django.db import transaction
 from django.db.models import Q
 from django.shortcuts import get_object_or_404
@@ -11,10 +9,9 @@ from triage import sql
 from triage.access import audit
 from triage.access.roles import Actor, Role
 from triage.alerts import notices, outbox
-from triage.alerts.models import Alert, Cause, Step
+from triage.alerts.models import Alert, Step
 from triage.alerts.transports.base import Reason
 from triage.errors import checks, policy
-from triage.errors.models import Group
 
 
 def lock() -> None:
@@ -37,15 +34,3 @@ def acknowledge(actor: Actor, alert_id: int, note: str = "") -> Alert:
         audit.record(actor, "acknowledge alert", f"alert {alert.pk}", note)
     outbox.follow_up(notices.write([(alert, Reason.ACKNOWLEDGED) for alert in firing if alert.paged]))
     return get_object_or_404(Alert.objects.for_showing(), pk=alert_id)
-
-
-def inherit_causes(group: Group, merged_ids: list[int], **_: Any) -> None:
-    """A merge brings no news, so alerts that knew a merged group know the one that remains."""
-    known = Cause.objects.filter(group__in=merged_ids)
-    Cause.objects.bulk_create(
-        [
-            Cause(alert_id=each.alert_id, group=group, joined_at=each.joined_at, heard=each.heard)
-            for each in known
-        ],
-        ignore_conflicts=True,
-    )

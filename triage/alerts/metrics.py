@@ -1,10 +1,10 @@
 """`/metrics`. Every figure is read from PostgreSQL, so any web process gives the same answer."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from django.db import transaction
-from django.db.models import Count, Sum
+from django.db.models import Count
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -14,7 +14,7 @@ from triage.alerts import outbox
 from triage.alerts.conditions import CONDITIONS
 from triage.alerts.models import Alert, Channel, Total
 from triage.diagnosis.types import ErrorClass
-from triage.errors.models import Group
+from triage.errors import trends
 from triage.models import Heartbeat
 
 BREAKER_STATES = {"closed": 0, "half-open": 1, "open": 2}
@@ -57,8 +57,9 @@ def rising(name: str, labels: Iterable[str], read: Callable[[], Mapping[str, int
     return [(label, row.total) for label, row in totals.items()]
 
 
-def _events() -> dict[str, int]:
-    return dict(Group.objects.values_list("error_class").annotate(Sum("events")))
+def failures(only: Literal["entries", "events"]) -> Rows:
+    """By class. One falls when a group changes class."""
+    return rising(only, ErrorClass, lambda: trends.totals(only))
 
 
 def _own() -> Iterator[Metric]:
@@ -67,7 +68,7 @@ def _own() -> Iterator[Metric]:
     yield gauge(
         "heartbeat_timestamp_seconds", "When each role last worked; 0 for never.", ["role"], beats.items()
     )
-    yield counter("event_failures", "Error events.", ["class"], rising("events", ErrorClass, _events))
+    yield counter("event_failures", "Error events.", ["class"], failures("events"))
     rows = Alert.objects.unresolved().values_list("condition", "state").annotate(Count("pk"))
     alerts = {(condition, state): count for condition, state, count in rows}
     keys = [(condition, state) for condition in CONDITIONS for state in ("firing", "acknowledged")]

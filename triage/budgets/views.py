@@ -4,7 +4,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from triage.access.roles import Actor, Role, actor_of, requires
-from triage.budgets import dashboard, readings, slos
+from triage.budgets import dependencies, readings, slos
 from triage.budgets.models import Slo
 from triage.charts import time_range
 from triage.diagnosis.types import ErrorClass
@@ -13,6 +13,7 @@ from triage.errors.models import Service
 from triage.errors.pages.forms import number, submitted
 
 ROWS_SHOWN = 20
+TOP_GROUPS = 10
 
 
 @requires(Role.VIEWER)
@@ -20,17 +21,16 @@ def errors_page(request: HttpRequest) -> HttpResponse:
     span, chosen = time_range(request.GET.get("range")), number(request.GET, "service")
     service_id = get_object_or_404(Service, pk=chosen).pk if chosen else None
     trend = trends.series(span.start, span.end, step=span.step, service_id=service_id)
-    failed = dashboard.failures(span.start, span.end, service_id)
     context = {
         "span": span,
         "services": Service.objects.order_by("name").values_list("pk", "name"),
         "chosen": chosen,
         "series": trend.by_class or {"failures": trend.totals},
         "classes": [(name, sum(counts)) for name, counts in trend.by_class.items()],
-        "total": failed.entries + failed.events,
+        "total": sum(trend.totals),
         "markers": changes.markers(span.start, span.end, service_id=service_id),
-        "groups": failed.top,
-        "dependencies": dashboard.dependencies(span.start, failed, service_id),
+        "groups": trends.top_groups(TOP_GROUPS, span.start, span.end, service_id),
+        "dependencies": dependencies.worst_first(span.start, service_id),
         "readings": readings.worst_first(service_id),
         "most": ROWS_SHOWN,
     }

@@ -120,6 +120,7 @@ def reclassify(
     chosen = checks.error_class(error_class)
     words = f"From {group.error_class} to {chosen}. {_note('note', note)}".strip()
     why = f"chosen by {actor.name}"
+    tallies.unfold(Rollup.objects.filter(group=group))
     _change(
         actor, group, Kind.RECLASSIFIED, words, error_class=chosen, rule=why, class_by=Group.ClassBy.PERSON
     )
@@ -141,7 +142,8 @@ def merge(actor: Actor, group_ids: Collection[int], into: int, note: str = "") -
         raise invalid("into", "choose a group other than the one being merged.")
     ids, both = [group.pk for group in others], [target, *others]
     Fingerprint.objects.filter(group__in=ids).update(group=target)
-    Rollup.objects.filter(group__in=ids).update(group=target, fresh=True)
+    tallies.unfold(Rollup.objects.filter(group__in=ids))
+    Rollup.objects.filter(group__in=ids).update(group=target)
     GroupNote.objects.filter(group__in=ids).update(group=target)
     Tally.objects.filter(group__in=ids, depth=0).update(group=target)
     Group.objects.filter(Q(pk__in=ids) | Q(merged_into__in=ids)).update(merged_into=target, events=0)

@@ -1,6 +1,6 @@
 """Removing old events and thinning old roll-ups, in small batches. Groups and their counts remain."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.db.models.functions import TruncHour
@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from triage import sql
 from triage.errors import tallies
-from triage.errors.models import Rollup
+from triage.errors.models import ClassRollup, Rollup
 
 BATCH = 2_000
 MINUTES_KEPT = timedelta(days=3)
@@ -35,9 +35,17 @@ def remove_expired() -> bool:
     events = sql.run(_EXPIRED_EVENTS, {"batch": BATCH, "now": now})
     with transaction.atomic():
         tallies.lock()
-        expired = Rollup.objects.filter(minute__lt=now - HOURS_KEPT).values("pk")[:BATCH]
+        folded = Rollup.objects.filter(fresh=False)
+        expired = folded.filter(minute__lt=now - HOURS_KEPT).values("pk")[:BATCH]
         removed, _ = Rollup.objects.filter(pk__in=expired).delete()
-        # Moved to the start of their hour, they are added together by the next fold.
-        old = Rollup.objects.filter(minute__lt=now - MINUTES_KEPT, minute__minute__gt=0).values("pk")[:BATCH]
-        thinned = Rollup.objects.filter(pk__in=old).update(minute=TruncHour("minute"), fresh=True)
+        thinned = _thin(now - MINUTES_KEPT)
     return BATCH in (events, removed, thinned)
+
+
+def _thin(before: datetime) -> int:
+    """Moved to the start of their hour, they are added together by the next fold."""
+    old = Rollup.objects.filter(minute__lt=before, minute__minute__gt=0)
+    batch = Rollup.objects.filter(pk__in=list(old.values_list("pk", flat=True)[:BATCH]))
+    tallies.unfold(batch)
+    ClassRollup.objects.filter(entries=0, events=0).delete()
+    return batch.update(minute=TruncHour("minute"))

@@ -9,7 +9,7 @@ from triage import sql
 from triage.diagnosis.diagnose import diagnose
 from triage.diagnosis.types import Error, UserRule
 from triage.errors import grouping, policy, tallies
-from triage.errors.models import Group, Review
+from triage.errors.models import Group, Review, Rollup
 
 BATCH = 200
 
@@ -42,6 +42,8 @@ def step() -> bool:
         wanted = {name: masker.text(getattr(group, name)) for name in ("title", "dependency", "rule")}
         if group.pk in samples:
             wanted |= _class_by_rules(group, samples[group.pk], rules)
+        if wanted.get("error_class", group.error_class) != group.error_class:
+            tallies.unfold(Rollup.objects.filter(group=group))
         if changed := {name: value for name, value in wanted.items() if value != getattr(group, name)}:
             Group.objects.filter(pk=group.pk).update(**changed)
     if len(groups) < BATCH:

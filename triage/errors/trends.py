@@ -11,12 +11,29 @@ from django.utils import timezone
 
 from triage import sql
 from triage.diagnosis.types import ErrorClass
+from triage.errors.models import Group
 
 Only = Literal["entries", "events"] | None
-_ONLY = {None: "true", "entries": "r.source_id <> 0", "events": "r.service_id <> 0"}
+_AMOUNT = {None: "entries + events", "entries": "entries", "events": "events"}
+_SPLIT = "count * (service_id = 0)::int AS entries, count * (service_id <> 0)::int AS events"
+_ROLLUPS = f"SELECT minute, group_id, source_id, service_id, {_SPLIT} FROM errors_rollup"
+_WITH_CLASS = (
+    f"SELECT minute, error_class, {_SPLIT} FROM errors_rollup JOIN errors_group g ON g.id = group_id"
+)
+_ALL_BY_CLASS = f"""
+    {_WITH_CLASS} WHERE fresh UNION ALL SELECT minute, error_class, entries, events FROM errors_classrollup
+"""
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _STEP_MINUTES = (1, 2, 5, 10, 15, 20, 30, 60, 120, 180, 360, 720, 1440)
-_BUCKET = "floor(date_part('epoch', r.minute - %(start)s) / %(seconds)s)::int"
+_BUCKET = "floor(date_part('epoch', minute - %(start)s) / %(seconds)s)::int"
+# Summed as floats, which are exact up to 2**53. A sum of bigints is numeric, and takes half as long again.
+_TOP = """
+    SELECT group_id, total::bigint FROM (
+        SELECT group_id, sum(count::float8) AS total FROM errors_rollup
+        WHERE minute >= %(start)s AND minute < %(end)s AND (%(service)s IS NULL OR service_id = %(service)s)
+        GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT %(limit)s
+    ) top WHERE total > 0 ORDER BY total DESC, group_id
+"""
 
 
 @dataclass(frozen=True)
@@ -57,10 +74,9 @@ def series(
     """
     times, step = _steps(start, end or timezone.now(), points, step)
     scope = {"source_id": source_id, "service_id": service_id, "group_id": group_id}
-    conditions = [_ONLY[only], *(f"r.{name} = %({name})s" for name in scope if scope[name] is not None)]
-    found = _counts(
-        "g.error_class", "JOIN errors_group g ON g.id = r.group_id", conditions, scope, times, step
-    )
+    within = " AND ".join(f"{name} = %({name})s" for name in scope if scope[name] is not None)
+    rows = f"{_WITH_CLASS} WHERE {within}" if within else _ALL_BY_CLASS
+    found = _counts("error_class", rows, scope, only, times, step)
     return Trend(times, step, {name.value: found[name] for name in ErrorClass if name in found})
 
 
@@ -76,9 +92,27 @@ def sparklines(
     """Counts over time for each id, in one query. The range is the last day unless given."""
     end = end or timezone.now()
     times, step = _steps(start or end - timedelta(days=1), end, points)
-    conditions = [_ONLY[only], f"r.{of}_id = ANY(%(ids)s::bigint[])"]
-    found = _counts(f"r.{of}_id", "", conditions, {"ids": sql.id_array(ids)}, times, step) if ids else {}
+    rows = f"{_ROLLUPS} WHERE {of}_id = ANY(%(ids)s::bigint[])"
+    found = _counts(f"{of}_id", rows, {"ids": sql.id_array(ids)}, only, times, step) if ids else {}
     return {id_: found.get(id_) or [0] * len(times) for id_ in ids}
+
+
+def totals(only: Only, start: datetime | None = None, end: datetime | None = None) -> dict[str, int]:
+    """Failures by class, in a period or ever."""
+    query = f"""
+        SELECT error_class, sum({_AMOUNT[only]})::bigint FROM ({_ALL_BY_CLASS}) counted
+        WHERE minute >= %s AND minute < %s GROUP BY 1
+    """
+    return dict(sql.rows(query, [start or "-infinity", end or "infinity"]))
+
+
+def top_groups(
+    limit: int, start: datetime, end: datetime, service_id: int | None = None
+) -> list[tuple[Group, int]]:
+    """Those that failed most in a period, each with its count."""
+    counts = dict(sql.rows(_TOP, {"start": start, "end": end, "service": service_id, "limit": limit}))
+    groups = Group.objects.counted().in_bulk(counts)
+    return [(groups[group_id], count) for group_id, count in counts.items()]
 
 
 def _steps(
@@ -92,17 +126,11 @@ def _steps(
 
 
 def _counts(
-    key: str,
-    join: str,
-    conditions: list[str],
-    values: Mapping[str, Any],
-    times: list[datetime],
-    step: timedelta,
+    key: str, rows: str, values: Mapping[str, Any], only: Only, times: list[datetime], step: timedelta
 ) -> dict[Any, list[int]]:
     query = f"""
-        SELECT {key}, {_BUCKET}, sum(r.count)::bigint FROM errors_rollup r {join}
-        WHERE r.minute >= %(start)s AND r.minute < %(end)s AND {" AND ".join(conditions)}
-        GROUP BY 1, 2 HAVING sum(r.count) > 0
+        SELECT {key}, {_BUCKET}, sum({_AMOUNT[only]})::bigint FROM ({rows}) counted
+        WHERE minute >= %(start)s AND minute < %(end)s GROUP BY 1, 2 HAVING sum({_AMOUNT[only]}) > 0
     """
     window = {"start": times[0], "end": times[-1] + step, "seconds": step.total_seconds()}
     found: dict[Any, list[int]] = defaultdict(lambda: [0] * len(times))

@@ -1,16 +1,20 @@
 import re
 
+import pytest
 from django.db import connection
 from django.template import engines
 from django.test.utils import CaptureQueriesContext
 
 from dlq.models import Entry
-from triage.errors import policy
+from triage.alerts import evaluation
+from triage.alerts.models import Alert
+from triage.errors import policy, tallies
+from triage.errors.models import Event, Group, Service
 
 PINNED = {
     "/": 24,
     "/sources/": 7,
-    "/sources/orders/": 21,
+    "/sources/orders/": 18,
     "/connect/": 3,
     "/switch/": 6,
     "/entries/": 11,
@@ -18,25 +22,72 @@ PINNED = {
     "/actions/": 5,
     "/actions/{action}/": 9,
     "/actions/new/?action=skip&source=orders": 9,
+    "/groups/": 5,
+    "/groups/{group}/": 21,
+    "/events/": 4,
+    "/events/{event}/": 4,
+    "/timeline/?q=order-1": 9,
+    "/services/": 5,
+    "/services/{service}/": 7,
+    "/classes/": 4,
+    "/masks/": 4,
+    "/codes/": 5,
+    "/errors/": 16,
+    "/slos/": 8,
+    "/handover/": 42,
+    "/metrics": 30,
+    "/alerts/": 9,
+    "/alerts/banner/": 7,
+    "/alerts/{alert}/": 21,
+    "/rules/": 5,
+    "/channels/": 6,
+    "/silences/": 5,
+    "/runbooks/": 5,
+    "/runbooks/depth/?alert={alert}": 6,
+    "/users/": 4,
+    "/tokens/": 4,
+    "/audit/": 4,
 }
 
 
-def test_queries_do_not_grow_with_the_data_and_none_counts_entries(admin, push, connect, act, monkeypatch):
-    monkeypatch.setattr(policy, "FRESH_SECONDS", 3_600)
-    for number in range(12):
-        connect(f"source-{number}")
-        push(5, source=f"source-{number}", error={"type": f"Error{'ABCDEFGHIJKL'[number]}"})
-        entry, *_ = push(2, error={"type": f"Error{'ABCDEFGHIJKL'[number]}"})
+@pytest.fixture
+def grow(api, push, connect, act):
+    """Adds a source, a service and a cause for each letter, and gives the newest ids."""
+
+    def add(letters):
+        for letter in letters:
+            error, service = {"type": f"Error{letter}"}, {"service": f"service-{letter}"}
+            api("POST", "changes", {**service, "kind": "deploy"})
+            api("POST", "counts", [{**service, "total": 99, "dependency": name} for name in ("", "bank")])
+            api("POST", "events", {**service, "error": error, "correlation_id": "order-1"})
+            push(5, source=connect(f"source-{letter}").name, error=error)
+            entry, *_ = push(2, error=error)
         action = act(f"action=requeue&ids={entry}")
-    counted = {}
-    for url in PINNED:
-        with CaptureQueriesContext(connection) as queries:
-            assert admin.get(url.format(entry=entry, action=action.pk)).status_code == 200
-        counted[url] = len(queries)
-        if "/new/" not in url:  # a preview counts what it freezes
-            assert not [q for q in queries if re.search(r'COUNT\(.*"dlq_entry"', q["sql"], re.I)], url
+        tallies.fold()
+        evaluation.run()
+        newest = {model.__name__.lower(): model.objects.latest("pk").pk for model in (Group, Event, Service)}
+        alert = Alert.objects.get(source="orders", condition="depth")
+        return newest | {"entry": entry, "action": action.pk, "alert": alert.pk}
+
+    return add
+
+
+def test_queries_do_not_grow_with_the_data_and_none_counts_entries(admin, grow, monkeypatch):
+    monkeypatch.setattr(policy, "FRESH_SECONDS", 3_600)
     policy.forget()
-    assert counted == PINNED
+    policy.masker()  # read now, and not by whichever page is first to need it
+    rounds = []
+    for letters in ("ABCDE", "FGHIJKL"):  # the overview's five top causes each look up a runbook
+        ids, counted = grow(letters), {}
+        for url in PINNED:
+            with CaptureQueriesContext(connection) as queries:
+                assert admin.get(url.format(**ids)).status_code == 200, url
+            counted[url] = len(queries)
+            if "/new/" not in url:  # a preview counts what it freezes
+                assert not [q for q in queries if re.search(r'COUNT\(.*"dlq_entry"', q["sql"], re.I)], url
+        rounds.append(counted)
+    policy.forget()
+    assert rounds == [PINNED, PINNED]
 
 
 def test_the_group_panel_shows_depth_by_source_and_acts_on_the_whole_group(admin, push, connect):

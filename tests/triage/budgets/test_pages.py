@@ -1,6 +1,4 @@
 import pytest
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 from django.utils.html import strip_tags
 
 from triage.budgets.models import Slo
@@ -55,14 +53,3 @@ def test_only_an_admin_sets_and_deletes_an_slo(admin, operator):
     assert 'value="auth" checked' in admin.get(f"/slos/?edit={slo.pk}").text
     admin.post(f"/slos/{slo.pk}/delete/")
     assert not Slo.objects.exists()
-
-
-@pytest.mark.parametrize(("path", "most"), [("/errors/", 15), ("/slos/", 8)])
-def test_queries_do_not_grow_with_services(viewer, count, fail, path, most):
-    for name in "abcde":
-        count(100, service=name)
-        count(100, service=name, dependency="bank")
-        fail(1, service=name, dependency="bank", code=name)
-    with CaptureQueriesContext(connection) as queries:
-        viewer.get(path)
-    assert len(queries) <= most

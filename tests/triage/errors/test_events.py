@@ -203,6 +203,7 @@ def test_old_minutes_become_hours_and_then_go(send):
     hour = (timezone.now() - timedelta(days=5)).replace(minute=0, second=0, microsecond=0)
     for at in (hour, hour + timedelta(minutes=5), hour + timedelta(minutes=59), hour - timedelta(days=90)):
         send("odd", occurred_at=at.isoformat())
+    tallies.fold()
     retention.remove_expired()
     tallies.fold()
     assert list(Rollup.objects.values_list("minute", "count")) == [(hour, 3)]

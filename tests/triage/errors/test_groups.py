@@ -3,11 +3,12 @@
 from datetime import timedelta
 
 import pytest
+from django.db.models import Sum
 from django.utils import timezone
 
 from triage.access.models import AuditRecord
-from triage.errors import review, tallies, trends
-from triage.errors.models import Change, ClassRule, Group
+from triage.errors import retention, review, tallies, trends
+from triage.errors.models import Change, ClassRule, Group, Rollup
 from triage.errors.signals import masks_changed
 
 BUG = {"message": "currency is null", "type": "java.lang.NullPointerException"}
@@ -199,3 +200,27 @@ def test_the_first_sight_of_a_release_is_a_change_until_its_deploy_is_reported(a
     )
     api("POST", "changes", {"service": "billing", "kind": "deploy", "version": "2.0", "at": ago(minutes=3)})
     assert not Change.objects.get().inferred
+
+
+def test_totals_by_class_equal_a_recount_whether_or_not_they_are_folded(api, send):
+    def check():
+        for _ in ("as it is", "folded"):
+            recount = dict(Rollup.objects.values_list("group__error_class").annotate(Sum("count")))
+            assert {name: count for name, count in trends.totals(None).items() if count} == recount
+            tallies.fold()
+
+    a, b, _ = send("apples", occurred_at=ago(days=5)), send("pears"), send("plums")
+    send("apples", occurred_at=ago(days=5, minutes=1))
+    check()
+    tallies.count_arrivals([(b, timezone.now(), "")] * 3, source_id=1)
+    tallies.withdraw([(b, timezone.now())], 1)
+    assert api("POST", f"groups/{b}/reclassify", {"class": "auth"}).status_code == 200
+    check()
+    assert api("POST", "class-rules", {"name": "r", "class": "domain", "message": "plums"}).status_code == 201
+    check()
+    api("POST", f"groups/{a}/merge", {"into": b})
+    check()
+    retention.remove_expired()
+    check()
+    assert (trends.totals("entries")["auth"], trends.totals("events")["auth"]) == (2, 3)
+    assert sum(trends.series(timezone.now() - timedelta(hours=1)).by_class["auth"]) == 3

@@ -2,9 +2,6 @@
 
 from datetime import timedelta
 
-import pytest
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from triage.access.models import AuditRecord
@@ -86,17 +83,6 @@ def test_viewers_change_nothing_and_see_no_key(viewer, operator, service):
         service.key.encode() in each.get(service.get_absolute_url()).content for each in (viewer, operator)
     ]
     assert shown == [False, True]
-
-
-@pytest.mark.parametrize(("page", "most"), [("/groups/", 6), ("/groups/{}/", 30), ("/events/", 6)])
-def test_pages_take_a_fixed_number_of_queries(api, viewer, page, most):
-    events = [{"service": f"s{n % 7}", "error": "odd", "fingerprint": str(n % 30)} for n in range(400)]
-    api("POST", "events", events)
-    page = page.format(Group.objects.first().pk)
-    viewer.get(page)
-    with CaptureQueriesContext(connection) as queries:
-        assert viewer.get(page).status_code == 200
-    assert len(queries) <= most
 
 
 def test_a_support_reference_leads_to_its_story_with_causes_first(api, send):

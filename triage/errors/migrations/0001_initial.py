@@ -12,6 +12,21 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="ClassRollup",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "minute", "error_class", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("minute", models.DateTimeField()),
+                ("error_class", models.CharField()),
+                ("entries", models.BigIntegerField()),
+                ("events", models.BigIntegerField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="ClassRule",
             fields=[
                 (

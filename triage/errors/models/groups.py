@@ -150,7 +150,10 @@ class Tally(models.Model):
 
 
 class Rollup(Counter):
-    """Failures per minute: entries of a source, or events of a service. The other id is 0."""
+    """Failures per minute: entries of a source, or events of a service. The other id is 0.
+
+    Call `tallies.unfold` before changing a row, or its group's class.
+    """
 
     minute = models.DateTimeField()
     group = models.ForeignKey(Group, models.DO_NOTHING, db_constraint=False, db_index=False)
@@ -164,3 +167,16 @@ class Rollup(Counter):
             models.Index(fields=["minute"], condition=Q(minute__minute__gt=0), name="rollup_not_hourly"),
             models.Index(fields=["id"], condition=Q(fresh=True), name="rollup_fresh"),
         ]
+
+
+class ClassRollup(models.Model):
+    """The folded rows of `Rollup` by class, so that a chart of everything need not visit every group.
+
+    `triage.errors.tallies` keeps it in step. It outlives the roll-ups, so its totals never expire.
+    """
+
+    pk = models.CompositePrimaryKey("minute", "error_class")
+    minute = models.DateTimeField()
+    error_class = models.CharField()
+    entries = models.BigIntegerField()
+    events = models.BigIntegerField()
