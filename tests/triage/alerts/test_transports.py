@@ -1,10 +1,12 @@
 """What each kind of channel is sent."""
 
+import base64
 import email
 import email.policy
 import hmac
 import json
 import socketserver
+import ssl
 import threading
 from datetime import timedelta
 
@@ -78,29 +80,75 @@ def test_pagerduty_is_triggered_acknowledged_paged_afresh_and_resolved(unheard):
 
 
 class Smtp(socketserver.StreamRequestHandler):
+    """It takes a login only under TLS, and knows no address at gone.example.com."""
+
     def handle(self):
-        self.wfile.write(b"220 ready\r\n")
-        for line in self.rfile:
-            if line.upper().startswith(b"QUIT"):
-                self.wfile.write(b"221 bye\r\n")
-                return
-            if line.upper().startswith(b"DATA"):
-                self.wfile.write(b"354 go on\r\n")
-                self.server.letter = b"".join(iter(self.rfile.readline, b".\r\n"))
-            self.wfile.write(b"250 ok\r\n")
+        self.say("220 ready")
+        while not (line := self.rfile.readline()).upper().startswith(b"QUIT") and line:
+            secure = isinstance(self.request, ssl.SSLSocket)
+            match line.split()[0].upper():
+                case b"EHLO":
+                    self.say("250-hello\r\n250 " + ("AUTH PLAIN" if secure else "STARTTLS"))
+                case b"STARTTLS":
+                    self.say("220 go on")
+                    self.request = self.server.tls.wrap_socket(self.request, server_side=True)
+                    self.setup()
+                case b"AUTH":
+                    self.server.login = base64.b64decode(line.split()[2])
+                    self.say("235 welcome")
+                case b"DATA":
+                    self.say("354 go on")
+                    self.server.letter = b"".join(iter(self.rfile.readline, b".\r\n"))
+                    self.say("250 ok")
+                case _:
+                    self.say("550 who?" if b"@gone." in line else "250 ok")
+        self.say("221 bye")
+        self.request.close()
+
+    def say(self, words):
+        self.wfile.write(f"{words}\r\n".encode())
 
 
-def test_an_error_cannot_add_a_header_to_an_email(unheard):
+@pytest.fixture
+def smtp():
     with socketserver.TCPServer(("127.0.0.1", 0), Smtp) as server:
+        server.address = f"127.0.0.1:{server.server_address[1]}"
         threading.Thread(target=server.handle_request, daemon=True).start()
-        url = f"smtp://127.0.0.1:{server.server_address[1]}?to=on+call@example.com,b@example.com"
-        assert unheard.create("channels", name="mail", url=url)["kind"] == "email"
-        Group.objects.filter(pk=unheard.push().pk).update(title="é\r\nBcc: x =?utf-8?q?=0ACc:_y?=")
-        unheard.round()
-    letter = email.message_from_bytes(server.letter, policy=email.policy.default)
+        yield server
+
+
+def test_an_error_cannot_add_a_header_to_an_email(unheard, smtp):
+    url = f"smtp://{smtp.address}?to=on+call@example.com,b@example.com"
+    assert unheard.create("channels", name="mail", url=url)["kind"] == "email"
+    Group.objects.filter(pk=unheard.push().pk).update(title="é\r\nBcc: x =?utf-8?q?=0ACc:_y?=")
+    unheard.round()
+    letter = email.message_from_bytes(smtp.letter, policy=email.policy.default)
     assert (letter["To"], letter["Bcc"], letter["Cc"]) == ("on+call@example.com, b@example.com", None, None)
     assert letter["Subject"].startswith("[Critical] orders holds 1 entry: é Bcc")
-    assert "/runbooks/class-programmer/?alert=" in letter.get_content()
+    assert "/runbooks/class-programmer/?alert=" in letter.get_content() and smtp.letter.isascii()
+
+
+def test_one_refused_recipient_shows_as_a_failure_and_the_rest_hear_once(unheard, smtp):
+    unheard.create("channels", name="mail", url=f"smtp://{smtp.address}?to=a@example.com,b@gone.example.com")
+    unheard.push()
+    unheard.round()
+    assert smtp.letter and Channel.objects.get().problem == "The mail server refused 1 of 2 recipients."
+    assert Notification.objects.get().state == "failed"
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_the_password_goes_only_over_tls_to_a_trusted_server(
+    unheard, smtp, certificates, monkeypatch, trusted
+):
+    smtp.login, smtp.tls = None, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    smtp.tls.load_cert_chain(certificates.server, certificates.server_key)
+    if trusted:
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificates.ca))
+    channel = unheard.create(
+        "channels", name="mail", url=f"smtp+tls://ann:p%40ss@{smtp.address}?to=a@example.com"
+    )
+    delivered = unheard.api("POST", f"channels/{channel['id']}/test").json()["delivered"]
+    assert (delivered, smtp.login) == ((True, b"\0ann\0p@ss") if trusted else (False, None))
 
 
 def test_other_urls_go_through_apprise(unheard):

@@ -38,17 +38,21 @@ class Mail(Transport):
         message["From"], message["To"] = self.sender, ", ".join(self.to)
         message["Date"], message["Message-ID"] = formatdate(), make_msgid(domain="dlq-triage")
         message["Auto-Submitted"] = "auto-generated"
-        message.set_content(f"{notice.headline}\n\n{notice.text}\n")
+        # Left to itself it is 8-bit, which smtplib sends without asking whether the server takes that.
+        message.set_content(f"{notice.headline}\n\n{notice.text}\n", cte="quoted-printable")
         try:
-            self._hand_over(message)
+            refused = self._hand_over(message)
         except smtplib.SMTPRecipientsRefused:
             raise Failure("The mail server refused the recipients.") from None
         except smtplib.SMTPResponseException as error:
             raise Failure(f"The mail server answered {error.smtp_code}.") from None
         except OSError as error:  # SMTP's other errors are among these
             raise Failure(f"The mail server cannot be used ({type(error).__name__}).") from None
+        if refused:  # another try would repeat it to the rest
+            raise Failure(f"The mail server refused {refused} of {len(self.to)} recipients.", final=True)
 
-    def _hand_over(self, message: EmailMessage) -> None:
+    def _hand_over(self, message: EmailMessage) -> int:
+        """Say how many recipients were refused: smtplib raises only if all are."""
         parts = self.parts
         host, port = parts.hostname or "", parts.port or _PORTS[parts.scheme]
         with (
@@ -60,4 +64,4 @@ class Mail(Transport):
                 server.starttls(context=ssl.create_default_context())
             if parts.username:
                 server.login(unquote(parts.username), self.secret or unquote(parts.password or ""))
-            server.send_message(message)
+            return len(server.send_message(message))
