@@ -15,7 +15,7 @@ from dlq.demo import releases
 from dlq.demo.night import Night
 from triage.access.models import AuditRecord
 from triage.access.roles import Actor, Role
-from triage.budgets import counts, slos
+from triage.budgets import counts, intake, slos
 from triage.diagnosis.types import Error
 from triage.errors import changes, groups, services, tallies
 from triage.errors.intake.store import Incoming, store
@@ -150,14 +150,14 @@ def _count_traffic(end: datetime, failures: list[tuple[str, datetime]]) -> None:
             bad = sum(failed[service, minute] for minute in range(start, start + length))
             total = max(bad, _requests(service, start) * length)
             at = end - timedelta(minutes=last - start)
-            items.append(counts.CountIn(total, service, failed=bad, at=at))
-    counts.receive(DEMO, items)
+            items.append(intake.CountIn(total, service, failed=bad, at=at))
+    intake.receive(DEMO, items)
 
 
 def count_a_quiet_minute(now: datetime) -> None:
     minute = counts.minute_of(now)
-    counts.receive(
-        DEMO, [counts.CountIn(_requests(name, minute), name, failed=0) for name in _REQUESTS_A_MINUTE]
+    intake.receive(
+        DEMO, [intake.CountIn(_requests(name, minute), name, failed=0) for name in _REQUESTS_A_MINUTE]
     )
 
 

@@ -59,10 +59,11 @@ class FirstAdminForm(PasswordForm):
     field_order = ["username", "email", "password"]
 
     def clean_username(self) -> str:
-        self.user.username = User.normalize_username(self.cleaned_data["username"])
-        if User.objects.filter(username__iexact=self.user.username).exists():
+        username: str = User.normalize_username(self.cleaned_data["username"])
+        if User.objects.filter(username__iexact=username).exists():
             raise forms.ValidationError("This name is taken.")
-        return self.user.username
+        self.user.username = username
+        return username
 
 
 class AccountForm(forms.Form):
