@@ -78,7 +78,7 @@ class Receiver(ABC):
 
     @abstractmethod
     def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
-        """Release the whole of the last fetch. Called only after PostgreSQL has committed it."""
+        """Release the whole of the oldest fetch, which PostgreSQL has committed. A later one may be held."""
 
     @abstractmethod
     def hold(self, seconds: float) -> None:
@@ -122,7 +122,7 @@ class Broker(ABC):
     collecting_note: ClassVar[str]  # what collecting changes at the broker, for the connect form
     known_options: ClassVar[tuple[Option, ...]] = ()
     pushed: ClassVar[bool] = False  # entries arrive over our API, and requeues go to the source's URL
-    # The most attempts in flight at once, and so the most that one crash can leave unknown.
+    # The most attempts that are sent at once. One crash can leave two batches unknown.
     batch_size: ClassVar[int] = 500
 
     def __init__(self, url: str, queue: str, options: Mapping[str, str]) -> None:

@@ -19,13 +19,13 @@ class Stored(NamedTuple):
     duplicates: int
 
 
-def store(source: Source, arrivals: Sequence[Arrival], *, live: bool = True) -> Stored:
-    """`live` is false for letters from a file, which cannot be bounces of our attempts."""
-    return store_letters(source, prepare(source, arrivals), live=live)
+def store(source: Source, arrivals: Sequence[Arrival]) -> Stored:
+    return store_letters(source, prepare(source, arrivals))
 
 
 @transaction.atomic(savepoint=False)
 def store_letters(source: Source, letters: Sequence[Letter], *, live: bool = True) -> Stored:
+    """`live` is false for letters from a file, which cannot be bounces of our attempts."""
     _keep_from_deletion(source)
     if any(letter.identified or letter.redelivered or letter.reading.attempt for letter in letters):
         source.lock()

@@ -56,6 +56,17 @@ def test_a_topic_made_again_under_a_running_collector_is_read_from_its_start(rig
     assert not {each.identity for each in old} & {each.identity for each in new}
 
 
+def test_a_batch_of_the_old_topic_that_is_acknowledged_late_skips_nothing_in_the_new_one(rig):
+    rig.publish(rig.queue, numbered("old", 3))
+    with closing(rig.broker().receiver()) as receiver:
+        old = gather(lambda wanted: receiver.fetch(wanted, 0.2), 3, 20)
+        remake(rig, 8)
+        gather(lambda wanted: receiver.fetch(wanted, 0.2), 8, 20)
+        receiver.acknowledge(old)
+    with closing(rig.broker().receiver()) as receiver:
+        assert bodies(collect(receiver, 8)) == numbered("new", 8)
+
+
 def test_a_commit_from_an_earlier_topic_of_the_same_name_is_void(rig):
     rig.publish(rig.queue, numbered("old", 3))
     with closing(rig.broker().receiver()) as receiver:

@@ -64,7 +64,9 @@ class KafkaReceiver(Receiver):
                     self.waiting.append(record)
 
     def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
-        offsets = dict(delivery.receipt for delivery in deliveries)
+        receipts = dict(delivery.receipt for delivery in deliveries)
+        # A topic may have been made again since, and these offsets say nothing about the new one.
+        offsets = {at: offset for at, (offset, id_) in receipts.items() if id_ == self.ids.get(at[0])}
         self.done |= offsets
         self._start_commit(offsets)
         # While catching up, the next batch does not wait for this commit. Losing one only repeats records.
@@ -103,8 +105,8 @@ class KafkaReceiver(Receiver):
             if record.error() is not None:
                 self._note(record)
                 continue
-            delivery = records.delivery(record)
-            place, self.next[place] = delivery.receipt
+            delivery = records.delivery(record, self.ids)
+            place, (self.next[place], _) = delivery.receipt
             size += len(record) + len(delivery.message.key or b"")
             for header in delivery.message.headers:
                 size += len(header.value or b"")
@@ -121,7 +123,6 @@ class KafkaReceiver(Receiver):
             raise self.problems.explain(error, event.topic())
 
     def _refresh(self) -> None:
-        """Only between batches, as a batch must be acknowledged under the id of the topic it came from."""
         topics = self.cluster.dead_letter_topics()
         ids = self.cluster.topic_ids(topics)
         if (topics, ids) != (self.topics, self.ids):

@@ -32,7 +32,7 @@ def assign(consumer: Consumer, offsets: dict[Place, int]) -> None:
     consumer.assign([TopicPartition(*place, offset) for place, offset in offsets.items()])
 
 
-def delivery(record: Any) -> Delivery:
+def delivery(record: Any, topic_ids: dict[str, str]) -> Delivery:
     topic, partition, offset = record.topic(), record.partition(), record.offset()
     milliseconds = record.timestamp()[1]
     properties = {"topic": topic, "partition": partition, "offset": offset, "timestamp": milliseconds}
@@ -41,7 +41,7 @@ def delivery(record: Any) -> Delivery:
         f"{topic}:{partition}:{offset}:{milliseconds}",
         False,
         datetime.fromtimestamp(milliseconds / 1000, UTC) if 0 < milliseconds < _YEAR_10000 else None,
-        ((topic, partition), offset + 1),
+        ((topic, partition), (offset + 1, topic_ids[topic])),
     )
 
 

@@ -119,9 +119,9 @@ class QueueReceiver(Receiver):
         return deliveries
 
     def _adapt(self, limit: int, taken: int, size: int) -> None:
-        """Keep two batches in flight, so that the broker sends the next while this one is stored."""
+        """Keep three batches in flight: one is stored, one is read, and the broker sends the next."""
         fitting = max(1, BATCH_BYTES * taken // size)
-        wanted = min(2 * limit, 2 * fitting, MAX_PREFETCH)
+        wanted = min(3 * limit, 2 * fitting, MAX_PREFETCH)
         # A quorum queue reorders what is on its way to a cancelled consumer, so growing waits for all of it.
         all_here = taken + len(self._wire.contents) >= self._prefetch
         if (wanted > 2 * self._prefetch and all_here) or 4 * fitting < self._prefetch:

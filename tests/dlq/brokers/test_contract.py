@@ -94,6 +94,16 @@ def test_what_is_not_acknowledged_is_delivered_again(rig):
     assert again.identity == first.identity if rig.identified else again.redelivered
 
 
+def test_acknowledging_one_fetch_leaves_the_next_one_unacknowledged(rig):
+    rig.dead_letter([b"one"], key=b"a")
+    rig.dead_letter([b"two"], key=b"b")
+    with closing(rig.broker().receiver()) as receiver:
+        first, second = (gather(lambda _: receiver.fetch(1, 0.5), 1, 20) for _ in range(2))
+        receiver.acknowledge(first)
+    with closing(rig.broker().receiver()) as receiver:
+        assert bodies_of(collect(receiver, 1, 20 + rig.redelivery_seconds)) == bodies_of(second)
+
+
 def test_a_collector_that_is_killed_loses_nothing(rig, pytestconfig):
     rig.dead_letter([b"one", b"two", b"three"])
     collector = subprocess.run(

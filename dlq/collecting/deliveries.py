@@ -1,0 +1,90 @@
+"""Storing what one connection to a broker delivers."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+
+import structlog
+from django.db import connection
+
+from dlq import conventions
+from dlq.brokers.base import Delivery
+from dlq.collecting.letters import Arrival, Letter, prepare
+from dlq.collecting.store import store_letters
+from dlq.message import Reading
+from dlq.models import Source
+from triage.diagnosis.types import Error
+from triage.problems import DATABASE_DOWN, Problem
+
+log = structlog.get_logger()
+
+_MOST_REMEMBERED = 50_000
+_NOT_THE_MESSAGE = (*DATABASE_DOWN, Problem)
+
+
+class Deliveries:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        # The contents that this connection was the first to store.
+        self._firsts: set[bytes] = set()
+
+    def read(self, deliveries: Sequence[Delivery]) -> list[Letter]:
+        options = self._source.options
+        with _reconnecting():
+            arrivals = [Arrival(each, conventions.read(each.message, options)) for each in deliveries]
+            return prepare(self._source, arrivals)
+
+    def store(self, deliveries: Sequence[Delivery], read: Future[list[Letter]] | None = None) -> None:
+        """One bad message stops nothing: halve the batch until it is alone, then store it unread."""
+        try:
+            self._store(read.result() if read else self.read(deliveries))
+        except _NOT_THE_MESSAGE:
+            raise
+        except Exception as error:  # noqa: BLE001
+            if half := len(deliveries) // 2:
+                self.store(deliveries[:half])
+                self.store(deliveries[half:])
+            else:
+                self._store_unread(deliveries[0], error)
+
+    def doubt(self, deliveries: Sequence[Delivery]) -> None:
+        """Storing them failed, but the commit may have happened before the connection broke."""
+        self._firsts.clear()
+        for delivery in deliveries:
+            delivery.redelivered = True
+
+    def _store_unread(self, delivery: Delivery, error: Exception) -> None:
+        # Only the type is logged, since the text may quote the message.
+        name = self._source.name
+        log.error("unreadable message", source=name, error=type(error).__name__)
+        unreadable = Error("triage.unreadable", f"A message in {name} could not be understood")
+        with _reconnecting():
+            letters = prepare(self._source, [Arrival(delivery, Reading(error=unreadable, explained=False))])
+        self._store(letters)
+
+    def _store(self, letters: list[Letter]) -> None:
+        """A quorum queue calls even a first delivery "redelivered" if another quorum queue dead-lettered it.
+
+        The broker does not deliver a message twice on one connection, so a letter equal to one of this
+        connection's firsts is its twin, not its duplicate.
+        """
+        doubtful = [letter for letter in letters if not letter.identified]
+        for letter in doubtful:
+            letter.redelivered &= letter.identity not in self._firsts
+        with _reconnecting():
+            store_letters(self._source, letters)
+        if len(self._firsts) > _MOST_REMEMBERED:
+            self._firsts.clear()
+        self._firsts.update(
+            letter.identity for letter in doubtful if letter.redelivered and not letter.possible_duplicate
+        )
+
+
+@contextmanager
+def _reconnecting() -> Iterator[None]:
+    """The thread is shared, and its next user must not inherit a broken connection."""
+    try:
+        yield
+    except DATABASE_DOWN:
+        connection.close()
+        raise
