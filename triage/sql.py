@@ -37,6 +37,11 @@ def id_array(ids: Iterable[int]) -> str:
     return "{" + ",".join(map(str, ids)) + "}"
 
 
+def any_id(placeholder: str) -> str:
+    """To compare a column with an `id_array`. The planner cannot see into it, and so goes by the index."""
+    return f"ANY((SELECT {placeholder}::int8[])::int8[])"
+
+
 def bytes_array(values: Iterable[bytes]) -> str:
     """A `bytea[]` literal, for the same reason."""
     return "{" + ",".join([f"\\\\x{value.hex()}" for value in values]) + "}"

@@ -165,7 +165,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "in_flight",
-                    models.JSONField(help_text="The batch whose outcomes are not recorded yet.", null=True),
+                    models.JSONField(help_text="Batches whose outcomes may not be recorded.", null=True),
                 ),
                 ("bucket", models.JSONField(default=dict)),
                 (

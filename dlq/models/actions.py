@@ -94,7 +94,7 @@ class Action(models.Model):
     taken = models.BigIntegerField(default=0, help_text="How many of those it could claim or change.")
     first_wave = models.IntegerField(default=1, help_text="Where the ramp starts; a resume moves it on.")
     stepwise = models.BooleanField(default=False, help_text="Each wave carries one entry per key.")
-    in_flight = models.JSONField(null=True, help_text="The batch whose outcomes are not recorded yet.")
+    in_flight = models.JSONField(null=True, help_text="Batches whose outcomes may not be recorded.")
     bucket = models.JSONField(default=dict)
     wake_at = models.DateTimeField(null=True, help_text="When a worker is next needed, if ever.")
     woken_at = models.DateTimeField(null=True)

@@ -16,20 +16,21 @@ _BECOMES = {Outcome.SENT: State.REQUEUED, Outcome.CONFIRMED: State.REQUEUED, Out
 
 # A bounce or a receipt may have come first; those attempts, and so their entries, are left alone.
 # Adding 0 to an id keeps the planner on the primary keys: statistics know nothing of a new action.
-_SETTLE = """
+_SETTLE = f"""
     WITH settled AS (
         UPDATE dlq_attempt a SET
             outcome = %(outcome)s, reason = %(reason)s, mark = %(mark)s, finished_at = statement_timestamp(),
             position = coalesce((%(positions)s::jsonb) ->> a.entry_id::text, a.position),
             wave = CASE WHEN %(harmless)s THEN 0 ELSE a.wave END
-        WHERE a.entry_id = ANY(%(ids)s::int8[]) AND a.action_id + 0 = %(action)s AND a.outcome = ANY(%(before)s)
+        WHERE a.entry_id = {sql.any_id("%(ids)s")} AND a.action_id + 0 = %(action)s
+            AND a.outcome = ANY(%(before)s)
         RETURNING a.entry_id, a.number
     )
-    UPDATE dlq_entry e SET
-        state = %(state)s, action_id = NULL, held = false, attempt_count = s.number, changed_at = clock_timestamp()
-    FROM settled s
-    WHERE e.id = ANY(%(ids)s::int8[]) AND e.id = s.entry_id AND e.state || '' IN ('queued', 'unknown')
-        AND (e.action_id + 0 = %(action)s OR e.attempt_count = s.number)
+    UPDATE dlq_entry SET
+        state = %(state)s, action_id = NULL, held = false, changed_at = clock_timestamp(),
+        attempt_count = attempt_count + (action_id IS NOT DISTINCT FROM %(action)s)::int
+    WHERE id = ANY(ARRAY(SELECT entry_id FROM settled)) AND state || '' IN ('queued', 'unknown')
+        AND (action_id + 0 = %(action)s OR (id, attempt_count) IN (SELECT entry_id, number FROM settled))
 """
 
 
@@ -71,9 +72,10 @@ def _settle(
 
 def rescue(action: Action) -> None:
     """The worker before died between committing these attempts and recording them."""
-    batch = action.in_flight or {}
     lost = Result("unknown", "The worker stopped before it could record the outcome.")
-    record(action, batch["source"], dict.fromkeys(batch["entries"], lost), batch["mark"])
+    for batch in action.in_flight or ():
+        results = dict.fromkeys(map(int, batch["entries"].split()), lost)
+        record(action, batch["source"], results, batch["mark"])
     action.in_flight = None
     action.save(update_fields=["in_flight"])
 

@@ -26,12 +26,14 @@ class Queued(NamedTuple):
 COLUMNS = ", ".join(Queued._fields)
 
 
-def head(action: Action, limit: int, not_of_sources: Sequence[int]) -> list[Queued]:
+def head(action: Action, limit: int, not_of_sources: Sequence[int], but: Sequence[int] = ()) -> list[Queued]:
     query = f"""
-        SELECT {COLUMNS} FROM dlq_entry WHERE action_id = %s AND NOT held AND source_id <> ALL(%s::int8[])
+        SELECT {COLUMNS} FROM dlq_entry
+        WHERE action_id = %s AND NOT held AND source_id <> ALL(%s::int8[]) AND id NOT IN (SELECT unnest(%s::int8[]))
         ORDER BY action_id, held, failed_at, id LIMIT %s
     """
-    return list(map(Queued._make, sql.binary_rows(query, [action.pk, sql.id_array(not_of_sources), limit])))
+    found = sql.binary_rows(query, [action.pk, sql.id_array(not_of_sources), sql.id_array(but), limit])
+    return list(map(Queued._make, found))
 
 
 def is_empty(action: Action) -> bool:
@@ -57,13 +59,14 @@ def blocked(entries: Sequence[Queued], action_id: int = 0) -> dict[int, int]:
         return {}
     # Three ranges of the index, to step over this action's own entries, of which a hot key has many.
     ranges = " UNION ALL ".join(
-        f"(SELECT failed_at, id FROM dlq_entry WHERE key_hash = k.key_hash AND action_id {holder}"
+        f"(SELECT key_hash, failed_at, id FROM dlq_entry WHERE key_hash = ANY((TABLE keys)::int8[])"
+        f" AND action_id {holder}"
         " AND (state IN ('queued', 'unknown') OR (state = 'open' AND attempt_count > 0)) OFFSET 0)"
         for holder in ("IS NULL", "< %(action)s", "> %(action)s")
     )
     query = f"""
-        SELECT k.key_hash, b.failed_at, b.id FROM unnest(%(keys)s::int8[]) k (key_hash),
-        LATERAL (SELECT * FROM ({ranges}) r ORDER BY failed_at, id LIMIT 1) b
+        WITH keys AS (SELECT %(keys)s::int8[])
+        SELECT DISTINCT ON (key_hash) * FROM ({ranges}) holders ORDER BY key_hash, failed_at, id
     """
     keys = sql.id_array({entry.key_hash for entry in keyed if entry.key_hash is not None})
     first = {key: (at, id_) for key, at, id_ in sql.rows(query, {"keys": keys, "action": action_id})}

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Iterator, Sequence
 
 import msgspec
 from django.utils import timezone
@@ -12,34 +13,43 @@ from dlq.actions.lease import Lease
 from dlq.actions.progress import WaveProgress
 from dlq.brokers import adapter
 from dlq.models import Action, Entry, Kind, Source, Wave
-from dlq.requeue import batch, queue, watch, waves
+from dlq.requeue import batch, queue, sending, watch, waves
+from dlq.requeue.batch import Batch
+from dlq.requeue.queue import Queued
 from dlq.requeue.turn import Turn
 from triage.resilience import Bucket
 
 _POLL = 0.5
 _LOOK_AHEAD = 100
-# While every send succeeds, bounces are counted this often. Pause and kill switch are checked for each batch.
-_STREAM_SECONDS = 0.2
+# Then other actions and sources get a turn. Bounces, a pause and the kill switch are checked for each batch.
+_STREAM_SECONDS = 1
 
 
 def step(lease: Lease, action: Action, turn: Turn) -> float:
     """Returns the seconds until there is more to do."""
-    # A wave from before a resume counts only if its watch was carried over.
-    recent = progress.waves(action, max(1, action.first_wave - 1))
-    ramp = [each for each in recent if each.wave.number >= action.first_wave or not each.wave.ended_at]
+    ramp = _ramp(action)
     if queue.is_empty(action):
         with lease.held() as action:
             states.finish(action)
         return 0
-    for each in ramp:
-        if failure := waves.failure(action, each):
-            return _halt(lease, action, failure, each.wave)
+    if failure := _failure(action, ramp):
+        return _halt(lease, action, *failure)
     if not ramp or ramp[-1].wave.ended_at:
         with lease.held() as held:
             if held.first_wave == action.first_wave:
                 waves.start(held, ramp[-1].wave.number + 1 if ramp else action.first_wave)
         return 0
     return _watch(lease, action, ramp[-1]) if ramp[-1].wave.sent_at else _send(lease, action, ramp[-1], turn)
+
+
+def _ramp(action: Action) -> list[WaveProgress]:
+    """A wave from before a resume counts only if its watch was carried over."""
+    recent = progress.waves(action, max(1, action.first_wave - 1))
+    return [each for each in recent if each.wave.number >= action.first_wave or not each.wave.ended_at]
+
+
+def _failure(action: Action, ramp: list[WaveProgress]) -> tuple[str, Wave] | None:
+    return next(((why, each.wave) for each in ramp if (why := waves.failure(action, each))), None)
 
 
 def _halt(lease: Lease, action: Action, reason: str, failed: Wave | None = None) -> float:
@@ -82,32 +92,50 @@ def _send(lease: Lease, action: Action, current: WaveProgress, turn: Turn) -> fl
     source = Source.objects.get(pk=first[0].source_id)
     if action.kind == Kind.GIVE_BACK and source.still_collected:
         return _wait(lease, Action.State.RUNNING, f"Waiting for the collector of {source.name} to stop.")
-    streaming = wave.size is None and not action.rate
-    until = time.monotonic() + (_STREAM_SECONDS if streaming else 0)
-    while (wait := _send_batch(lease, action, wave, source, room, turn)) is None and time.monotonic() < until:
-        pass
-    return wait or 0
+    if wave.size or action.rate or _is_first(action, wave):
+        return _send_one_batch(lease, action, wave, source, room, turn)
+    sending.send(lease, action, _stream(action, wave, source), turn)
+    return 0
 
 
-def _send_batch(
-    lease: Lease, action: Action, wave: Wave, source: Source, room: int, turn: Turn
-) -> float | None:
-    """Returns None if all of a batch was sent, so that another may follow at once."""
-    size = adapter(source.scheme).batch_size
-    others = [source_id for source_id in action.source_ids if source_id != source.pk]
-    head = queue.head(action, max(2 * size, _LOOK_AHEAD), others)
+def _is_first(action: Action, wave: Wave) -> bool:
+    return action.ramp and wave.number == action.first_wave
+
+
+def _stream(action: Action, wave: Wave, source: Source) -> Iterator[Batch]:
+    """Batches at full speed. Each is asked for while the one before it is being sent."""
+    until = time.monotonic() + _STREAM_SECONDS
+    in_flight: list[int] = []
+    while head := _head(action, source, in_flight):
+        made = batch.make(action, source, wave, queue.first_of_each_key(head)[: _batch_size(source)])
+        yield made
+        in_flight = made.ids
+        if time.monotonic() > until or (action.ramp and _failure(action, _ramp(action))):
+            return
+
+
+def _send_one_batch(lease: Lease, action: Action, wave: Wave, source: Source, room: int, turn: Turn) -> float:
+    head = _head(action, source)
     firsts = queue.first_of_each_key(head)
-    entries = firsts[: min(room, size)]
-    if action.kind != Kind.GIVE_BACK and (blocked := queue.blocked(entries, action.pk)):
-        queue.hold_keys(action, [entry for entry in entries if entry.id in blocked])
-        return 0
+    entries = firsts[: min(room, _batch_size(source))]
     if action.rate and not (entries := entries[: _take_tokens(action, action.rate, len(entries))]):
         return max(0.02, (1 - action.bucket["tokens"]) / action.rate)
-    following = [] if action.rate or wave.size else firsts[len(entries) :]
-    sent = entries and batch.send(lease, action, batch.Batch(source, wave, entries, following[:size]), turn)
-    if action.ramp and wave.number == action.first_wave and len(entries) == len(firsts) < len(head):
+    if not entries:
+        return 0
+    made = batch.make(action, source, wave, entries)
+    sending.send(lease, action, iter([made]), turn)
+    if made.committed and _is_first(action, wave) and len(made.entries) == len(firsts) < len(head):
         return _close(wave)  # the first wave never carries two entries of one key
-    return None if sent else 0
+    return 0
+
+
+def _head(action: Action, source: Source, but: Sequence[int] = ()) -> list[Queued]:
+    others = [source_id for source_id in action.source_ids if source_id != source.pk]
+    return queue.head(action, max(_batch_size(source), _LOOK_AHEAD), others, but)
+
+
+def _batch_size(source: Source) -> int:
+    return adapter(source.scheme).batch_size
 
 
 def _take_tokens(action: Action, rate: float, wanted: int) -> int:

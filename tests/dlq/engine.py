@@ -20,7 +20,7 @@ class Died(BaseException):
     pass
 
 
-def dying(at="dlq.requeue.batch._record"):
+def dying(at="dlq.requeue.outcomes.record"):
     """The worker dies on reaching this function: by default after publishing, before recording."""
     return mock.patch(at, side_effect=Died)
 
