@@ -107,10 +107,7 @@ class Round:
         moves = []
         for alert, finding in self._pairs(plain + yielding):
             fresh = self._fresh(alert, finding)
-            # Nobody has answered its page, and there are no more failures than it told of.
-            if not (
-                alert.state == Alert.State.FIRING and not _yields(finding) and _count(finding) <= alert.count
-            ):
+            if _yields(finding) or not _unanswered_and_no_larger(alert, finding):
                 fresh &= arrivals.explaining(alert)
             if fresh:
                 moves.append((alert, finding, fresh))
@@ -191,6 +188,10 @@ def _precedence(finding: Finding) -> tuple[int, bool]:
 
 def _count(finding: Finding) -> int:
     return finding.count or sum(finding.causes.values())
+
+
+def _unanswered_and_no_larger(alert: Alert, finding: Finding) -> bool:
+    return alert.state == Alert.State.FIRING and _count(finding) <= alert.count
 
 
 def _receding(alert: Alert, finding: Finding) -> bool:
