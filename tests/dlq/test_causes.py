@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from dlq import causes, timeline
 from dlq.brokers.base import Delivery
+from dlq.causes import matching, merging
 from dlq.collecting.letters import Arrival, prepare
 from dlq.collecting.store import store, store_letters
 from dlq.message import Header, Message, Reading
@@ -64,7 +65,7 @@ def requeue_and_bounce(source, dies, meanwhile):
     dies(message_id="m-1", attempt=action.attempt_id(entry.pk))
 
 
-@pytest.mark.parametrize("clue", causes.CLUES)
+@pytest.mark.parametrize("clue", matching.CLUES)
 @pytest.mark.parametrize("event_first", [True, False])
 def test_an_entry_takes_the_cause_of_its_event_whichever_comes_first(api, dies, reports, clue, event_first):
     steps = [lambda: dies(**{clue: "x-1"}), lambda: reports("apples", **{clue: "x-1"})]
@@ -171,11 +172,11 @@ def test_an_entry_that_commits_after_a_later_one_is_not_missed(source, dies, rep
 
 
 def test_entries_follow_a_merge_in_batches(api, source, reports, monkeypatch):
-    monkeypatch.setattr(causes, "BATCH", 2)
+    monkeypatch.setattr(merging, "BATCH", 2)
     store(source, [letter()] * 5), reports("apples")
     old, new = Group.objects.order_by("id")
     assert api("POST", f"groups/{old.pk}/merge", {"into": new.pk}).json()["depth"] == 2
-    assert [causes.move_merged(), causes.move_merged()] == [True, False]
+    assert [merging.move_merged(), merging.move_merged()] == [True, False]
     tallies.fold()
     assert [each.depth for each in Group.objects.order_by("id")] == [0, 5]
     assert sum(trends.sparklines("group", [new.pk], only="entries")[new.pk]) == 5
