@@ -1,7 +1,6 @@
 """What the adapters that open their own sockets share: addresses, TLS, and plain words for failures."""
 
 import base64
-import re
 import socket
 import ssl
 import tempfile
@@ -9,17 +8,17 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import SplitResult, urlsplit
 
 from dlq.brokers.base import BrokerError, Option
+from dlq.conventions.homemade import DEAD_LETTER_NAME as DEAD_LETTER_NAME
 
-DEAD_LETTER_NAME = re.compile(
-    r"dl[qx]|dead|poison|parking|(^|[._:-])(dlt|errors?|failed|failures?|skipped)$", re.IGNORECASE
+CA_CERTIFICATE = Option(
+    "ca_certificate", "CA certificate", "PEM text, if a private CA signed the server's.", multiline=True
+)
+CLIENT_CERTIFICATE = Option(
+    "client_certificate", "Client certificate", "PEM text, if the server asks for one.", multiline=True
 )
 TLS_OPTIONS = (
-    Option(
-        "ca_certificate", "CA certificate", "PEM text, if a private CA signed the server's.", multiline=True
-    ),
-    Option(
-        "client_certificate", "Client certificate", "PEM text, if the server asks for one.", multiline=True
-    ),
+    CA_CERTIFICATE,
+    CLIENT_CERTIFICATE,
     Option("client_key", "Client key", "PEM text, without a passphrase.", multiline=True, secret=True),
 )
 

@@ -11,7 +11,7 @@ import msgspec
 
 from dlq import amqp
 from dlq.conventions.base import MALFORMED, Convention, Headers, first_text
-from dlq.conventions.values import moment, text
+from dlq.conventions.values import count_first_try, moment, text
 from dlq.message import Header, Message, Reading
 from triage.diagnosis.types import Error
 
@@ -99,7 +99,7 @@ def _read_masstransit(reading: Reading, headers: Headers, message: Message) -> N
     if reading.error is None and first_text(headers, ("MT-Reason",)) == "dead-letter":
         reading.error = Error("masstransit.skipped", "The endpoint has no consumer for this message type.")
         reading.explained = False
-    reading.deliveries = (reading.deliveries or 0) + 1
+    count_first_try(reading)
     # Each endpoint's error queue is fed by an exchange of the same name.
     moved_to = re.fullmatch(r"(.+)_(?:error|skipped)", _words(message.properties.get("exchange")) or "")
     reading.origin = moved_to[1] if moved_to else ""
@@ -111,7 +111,7 @@ def _read_nservicebus(reading: Reading, headers: Headers, message: Message) -> N
     # Its times have a colon before the microseconds: 2024-05-01 03:02:00:123456 Z.
     time = first_text(headers, ("NServiceBus.TimeOfFailure",))
     reading.failed_at = moment(f"{time[:19]}.{time[20:26]}")
-    reading.deliveries = (reading.deliveries or 0) + 1
+    count_first_try(reading)
     inner = first_text(headers, ("NServiceBus.ExceptionInfo.InnerExceptionType",))
     if inner and reading.error and not reading.error.stack:
         reading.error = Error(inner, reading.error.message)

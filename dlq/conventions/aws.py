@@ -1,16 +1,27 @@
 """Dead letters in an SQS queue. SQS's system attributes are properties, under their own names."""
 
 import msgspec
+from msgspec.structs import replace
 
 from dlq.conventions.base import Convention, Headers, first_text
-from dlq.conventions.values import moment
+from dlq.conventions.values import MOST_TRIES, count_first_try, moment
 from dlq.message import Message, Reading
 from triage.diagnosis.types import Error
 
 SOURCE_ARN = "DeadLetterQueueSourceArn"
 # Set by the adapter when exactly one queue's redrive policy names the dead-letter queue.
 ONLY_SOURCE = "redrive_source"
+# The other system attributes describe our own receiving, and differ on a redelivery.
+KEPT_ATTRIBUTES = (
+    SOURCE_ARN,
+    "SentTimestamp",
+    "SenderId",
+    "AWSTraceHeader",
+    "MessageGroupId",
+    "MessageDeduplicationId",
+)
 _FROM_SQS = (SOURCE_ARN, ONLY_SOURCE, "SentTimestamp", "ApproximateReceiveCount")
+_OTHER_SERVICES = ("ErrorMessage", "RULE_ARN", "SCHEDULE_ARN")  # they may share the dead-letter queue
 _RECORD_HEAD = 400  # Lambda's failure record names its request context within this many bytes
 _STREAM_POINTERS = ("KinesisBatchInfo", "DDBStreamBatchInfo", "KafkaBatchInfo")
 
@@ -20,7 +31,7 @@ def _read_redrive(reading: Reading, headers: Headers, message: Message) -> None:
     # A message keeps its id when SQS moves it, so the id is also its position at the origin.
     reading.position = str(properties.get("message_id", ""))
     reading.origin = properties.get(SOURCE_ARN, "").rpartition(":")[2]
-    if not reading.origin and "ErrorMessage" not in headers and "RULE_ARN" not in headers:
+    if not reading.origin and headers.keys().isdisjoint(_OTHER_SERVICES):
         reading.origin = properties.get(ONLY_SOURCE, "")
     if reading.origin:
         words = f"Received from {reading.origin} too many times without being deleted"
@@ -46,7 +57,7 @@ def _read_lambda_record(reading: Reading, headers: Headers, message: Message) ->
     else:
         reading.error, reading.explained = Error(f"lambda.{condition}", f"{function} gave up"), False
     reading.failed_at = moment(str(record.get("timestamp")))
-    reading.deliveries = min(abs(int(request["approximateInvokeCount"])), 2**31 - 1)
+    reading.deliveries = min(abs(int(request["approximateInvokeCount"])), MOST_TRIES)
 
 
 def _function_error(response: dict[str, object]) -> Error:
@@ -69,24 +80,33 @@ def _read_event_target(reading: Reading, headers: Headers, message: Message) -> 
     target = first_text(headers, ("TARGET_ARN",))
     if target.split(":")[2:3] == ["sqs"]:
         reading.origin = target
-    if reading.deliveries is not None:
-        reading.deliveries = min(reading.deliveries + 1, 2**31 - 1)
+    count_first_try(reading)
 
 
+def _read_schedule(reading: Reading, headers: Headers, message: Message) -> None:
+    reading.unsendable = (
+        "This is EventBridge Scheduler's report of a call that failed, not a message that was in a queue. "
+        "Make the call that it describes."
+    )
+    count_first_try(reading)
+
+
+_EVENTBRIDGE = Convention(
+    name="eventbridge",
+    marks=("RULE_ARN",),
+    consumer=("TARGET_ARN",),
+    error_type=("ERROR_CODE",),
+    error_code=("ERROR_CODE",),
+    error_message=("ERROR_MESSAGE",),
+    deliveries=("RETRY_ATTEMPTS",),
+    refine=_read_event_target,
+    strip=("RULE_ARN", "TARGET_ARN", "ERROR_CODE", "ERROR_MESSAGE", "RETRY_ATTEMPTS"),
+    strip_prefixes=("EXHAUSTED_RETRY_",),
+    ambiguous=True,
+)
 CONVENTIONS = (
-    Convention(
-        name="eventbridge",
-        marks=("RULE_ARN",),
-        consumer=("TARGET_ARN",),
-        error_type=("ERROR_CODE",),
-        error_code=("ERROR_CODE",),
-        error_message=("ERROR_MESSAGE",),
-        deliveries=("RETRY_ATTEMPTS",),
-        refine=_read_event_target,
-        strip=("RULE_ARN", "TARGET_ARN", "ERROR_CODE", "ERROR_MESSAGE", "RETRY_ATTEMPTS"),
-        strip_prefixes=("EXHAUSTED_RETRY_",),
-        ambiguous=True,
-    ),
+    _EVENTBRIDGE,
+    replace(_EVENTBRIDGE, name="eventbridge-scheduler", marks=("SCHEDULE_ARN",), refine=_read_schedule),
     Convention(
         name="lambda",
         marks=("ErrorMessage",),

@@ -1,6 +1,7 @@
 """Celery tasks: those that `dlq.capture` published, and those that RabbitMQ dead-lettered by itself."""
 
 from dlq.conventions.base import Convention, Headers, first_text
+from dlq.conventions.values import count_first_try
 from dlq.message import Message, Reading
 
 _CAPTURED = (
@@ -11,7 +12,7 @@ _CAPTURED = (
 
 def _read_task(reading: Reading, headers: Headers, message: Message) -> None:
     reading.message_id = first_text(headers, ("id",))
-    reading.deliveries = (reading.deliveries or 0) + 1
+    count_first_try(reading)
 
 
 CONVENTIONS = (

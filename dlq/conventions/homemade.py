@@ -8,7 +8,8 @@ from dlq.conventions.base import Convention, Names
 
 # How people name dead-letter queues and topics.
 DEAD_LETTER_NAME = re.compile(
-    r"dlq|dlt($|[._-])|dead[._-]?letter|poison|(^|[._-])(errors?|failed)($|[._-])", re.IGNORECASE
+    r"dl[qx]|dlt($|[._:-])|dead(?!l[io])|poison|parking|(^|[._:-])(errors?|failed|failures?|skipped)($|[._:-])",
+    re.IGNORECASE,
 )
 
 

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from dlq.conventions.base import Convention, Headers, first_text
-from dlq.conventions.values import text
+from dlq.conventions.base import Convention, Headers
+from dlq.conventions.values import count_first_try, number, text
 from dlq.message import Message, Reading
 from triage.diagnosis.types import Cause, Error
 
@@ -144,16 +144,13 @@ SHARE_GROUP = Convention(
 
 
 def _smallrye(name: str, prefix: str) -> Convention:
-    def add_cause(reading: Reading, headers: Headers, message: Message) -> None:
-        kind = first_text(headers, (f"{prefix}cause-class-name",))
-        words = first_text(headers, (f"{prefix}cause",))
-        if reading.error and kind:
-            outer = Cause(reading.error.type, reading.error.message)
-            reading.error = replace(reading.error, causes=(outer, Cause(kind, words)))
-
     def refine(reading: Reading, headers: Headers, message: Message) -> None:
-        add_cause(reading, headers, message)
+        _add_cause(reading, message, prefix)
         _read_first_hop(reading, message)
+        # Unlike the others, each new count is put behind the old ones.
+        if (header := message.header("delayed-retry-count")) and (retries := number(header) or 0) >= 0:
+            reading.deliveries = retries
+            count_first_try(reading)
 
     return Convention(
         name=name,
@@ -163,11 +160,26 @@ def _smallrye(name: str, prefix: str) -> Convention:
         offset=(f"{prefix}offset",),
         error_type=(f"{prefix}exception-class-name",),
         error_message=(f"{prefix}reason", "deserialization-failure-reason"),
-        deliveries=("delayed-retry-count",),
         newest_first=True,
         refine=refine,
         strip_prefixes=(prefix, "deserialization-failure-"),
     )
+
+
+def _add_cause(reading: Reading, message: Message, prefix: str) -> None:
+    """A failure without a cause writes none, and must not get that of the failure before it."""
+    newest: dict[str, str] = {}
+    for header in message.headers:
+        if header.name == f"{prefix}exception-class-name" and header.name in newest:
+            break
+        if header.name.startswith(prefix):
+            newest.setdefault(header.name, text(header))
+    if reading.error and (kind := newest.get(f"{prefix}cause-class-name")):
+        causes = (
+            Cause(reading.error.type, reading.error.message),
+            Cause(kind, newest.get(f"{prefix}cause", "")),
+        )
+        reading.error = replace(reading.error, causes=causes)
 
 
 def _read_first_hop(reading: Reading, message: Message) -> None:

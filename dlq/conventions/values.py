@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from dlq import amqp
-from dlq.message import Header
+from dlq.message import Header, Reading
 
 CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 AMQP_STRINGS = ("amqp:S", "amqp:x")
@@ -16,6 +16,7 @@ AMQP_TYPES = {
     "i": "uint32", "l": "int64", "L": "int64", "f": "float", "d": "double", "D": "decimal",
     "T": "timestamp", "A": "array", "F": "table", "V": "null",
 }  # fmt: skip
+MOST_TRIES = 2**31 - 1
 _UNTYPED = frozenset(("bytes", "text", *AMQP_STRINGS))
 # Later than the year 5000 in seconds, and earlier than 1974 in milliseconds.
 _MILLISECONDS_FROM = 10**11
@@ -41,6 +42,11 @@ def number(header: Header, sizes: tuple[int, ...] = ()) -> int | None:
         return int(text(header))
     except ValueError:
         return None
+
+
+def count_first_try(reading: Reading) -> None:
+    """For the frameworks that count only their retries."""
+    reading.deliveries = min((reading.deliveries or 0) + 1, MOST_TRIES)
 
 
 def moment(words: str) -> datetime | None:

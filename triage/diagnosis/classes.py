@@ -1,4 +1,4 @@
-"""A team's own class rules, and the advice for each class."""
+"""A team's own class rules: checking their patterns, and matching them."""
 
 from collections.abc import Sequence
 from functools import lru_cache

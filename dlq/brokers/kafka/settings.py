@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, unquote
 import re2
 
 from dlq.brokers.base import BrokerError, Option
+from dlq.brokers.network import CA_CERTIFICATE, CLIENT_CERTIFICATE
 
 GROUP_PREFIX = "dlq-triage."
 TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
@@ -21,8 +22,8 @@ OPTIONS = (
         "For the user and password in the URL.",
         ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"),
     ),
-    Option("ca_certificate", "CA certificate", "PEM text. Empty trusts the system's.", multiline=True),
-    Option("client_certificate", "Client certificate", "PEM text, for mutual TLS.", multiline=True),
+    CA_CERTIFICATE,
+    CLIENT_CERTIFICATE,
     Option("client_key", "Client key", "PEM text.", multiline=True, secret=True),
     Option("client_key_password", "Password of the client key", secret=True),
     Option("group", "Consumer group", f"Records how far we have read. Default: {GROUP_PREFIX}TOPIC."),

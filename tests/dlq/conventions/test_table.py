@@ -96,8 +96,11 @@ CASES = {
     ),
     "smallrye-retry": (
         headers("delayed-retry-", ("topic", "orders_retry_1"), ("partition", "0"), ("offset", "1"))
-        + headers("delayed-retry-", *SMALLRYE_ERROR, ("count", "2"), *PLACE, ("reason", "older")),
-        {"error": BOOM, "deliveries": 2},
+        + headers(
+            "delayed-retry-", *SMALLRYE_ERROR, ("exception-class-name", "Old"), ("cause-class-name", "Old")
+        )
+        + headers("delayed-retry-", *PLACE, ("count", "0"), ("count", "1"), ("count", "2")),
+        {"error": BOOM, "deliveries": 3},
     ),
     "karafka": (
         headers("source_", *PLACE, ("consumer_group", "billing"), ("attempts", "3")),
@@ -182,6 +185,13 @@ def test_a_pointer_is_never_sent():
     record = {"requestContext": {"functionArn": "f", "condition": "c"}, "KinesisBatchInfo": {}}
     for pointer in (share, message(body=json.dumps(record).encode(), **FROM_SQS)):
         assert "only a pointer" in read(pointer).unsendable
+
+
+def test_a_schedules_report_is_never_sent_to_the_queue_that_shares_its_dlq():
+    pairs = [("SCHEDULE_ARN", "s"), ("TARGET_ARN", ARN), ("ERROR_MESSAGE", "failed"), ("RETRY_ATTEMPTS", "2")]
+    reading = read(message(*pairs, **FROM_SQS))
+    assert (reading.origin, reading.error.message, reading.deliveries) == ("", "failed", 3)
+    assert "Scheduler" in reading.unsendable
 
 
 def test_lambdas_failure_record_gives_the_functions_error():
