@@ -27,10 +27,11 @@ _SUFFIX = re.compile(r"\W{1,8}\d{1,3}|_{1,8}\d{1,3}")
 _KEPT = ("correlation_id", "reply_to", "message_id")
 
 # Tasks stay in the list until they are stored, so a collector's death leaves nothing to reclaim.
+# Those that it already holds are passed over.
 _PEEK = """
 local found, size = {}, 0
 while #found < tonumber(ARGV[1]) and size < tonumber(ARGV[2]) do
-  local item = redis.call('LINDEX', KEYS[1], -1 - #found)
+  local item = redis.call('LINDEX', KEYS[1], -1 - ARGV[3] - #found)
   if not item then break end
   found[#found + 1] = item
   size = size + #item
@@ -66,16 +67,16 @@ class TaskReceiver(Receiver):
 
     def fetch(self, limit: int, seconds: float) -> list[Delivery]:
         give_up = time.monotonic() + seconds
-        while not (items := self._link.call("EVAL", _PEEK, 1, self._queue, limit, BATCH_BYTES)):
+        while not (items := self._link.call("EVAL", _PEEK, 1, self._queue, limit, BATCH_BYTES, self._held)):
             if (left := give_up - time.monotonic()) <= 0:
                 break
             time.sleep(min(left, POLL_SECONDS))
-        self._held = len(items)
+        self._held += len(items)
         return [_delivery(item) for item in items]
 
     def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
         self._link.call("EVAL", _REMOVE, 1, self._queue, *(delivery.receipt for delivery in deliveries))
-        self._held = 0
+        self._held -= len(deliveries)
 
     def hold(self, seconds: float) -> None:
         time.sleep(seconds)

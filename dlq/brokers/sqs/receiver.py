@@ -10,21 +10,12 @@ from typing import Any
 
 from dlq.brokers.base import BATCH_BYTES, BrokerError, Delivery, Receiver
 from dlq.brokers.sqs.client import BATCH, LONGEST_POLL, PARALLEL_CALLS, Client, count, is_fifo
-from dlq.conventions.aws import ONLY_SOURCE, SOURCE_ARN
+from dlq.conventions.aws import KEPT_ATTRIBUTES, ONLY_SOURCE, SOURCE_ARN
 from dlq.message import Header, Message
 
 # A batch stops growing after this long, well within the time for which it is invisible.
 GATHER_SECONDS = 1
 SOURCES_SECONDS = 60
-# The other system attributes describe our own receiving, and differ on a redelivery.
-_KEPT = (
-    SOURCE_ARN,
-    "SentTimestamp",
-    "SenderId",
-    "AWSTraceHeader",
-    "MessageGroupId",
-    "MessageDeduplicationId",
-)
 
 
 class SQSReceiver(Receiver):
@@ -39,16 +30,15 @@ class SQSReceiver(Receiver):
     def fetch(self, limit: int, seconds: float) -> list[Delivery]:
         received = self._receive(limit, min(math.ceil(seconds), LONGEST_POLL))
         started = time.monotonic()
-        self.extend_at = started + self.visibility / 3
+        if not self.held:  # otherwise an earlier fetch is due first
+            self.extend_at = started + self.visibility / 3
         # By id, as a standard queue can deliver twice and only the newest handle deletes.
         found: dict[str, Delivery] = {}
         size = 0
         while received:
             for each in received:
                 found[each["MessageId"]] = delivery = self._delivery(each)
-                size += len(each["Body"]) + sum(
-                    len(header.value or b"") for header in delivery.message.headers
-                )
+                size += len(each["Body"]) + sum(len(h.value or b"") for h in delivery.message.headers)
             if len(found) >= limit or size >= BATCH_BYTES or time.monotonic() - started > GATHER_SECONDS:
                 break
             received = self._receive(limit - len(found), 0)
@@ -114,7 +104,8 @@ class SQSReceiver(Receiver):
 
     def _delivery(self, received: dict[str, Any]) -> Delivery:
         system = received.get("Attributes", {})
-        properties = {"message_id": received["MessageId"]} | {n: system[n] for n in _KEPT if n in system}
+        properties = {"message_id": received["MessageId"]}
+        properties |= {name: system[name] for name in KEPT_ATTRIBUTES if name in system}
         if SOURCE_ARN not in system and (source := self._only_source()):
             properties[ONLY_SOURCE] = source
         group = system.get("MessageGroupId") if is_fifo(self.queue_url) else None
@@ -130,9 +121,8 @@ class SQSReceiver(Receiver):
     def _only_source(self) -> str:
         if time.monotonic() >= self.ask_sources_at:
             try:
-                urls = self.client.call("list_dead_letter_source_queues", QueueUrl=self.queue_url)[
-                    "queueUrls"
-                ]
+                answer = self.client.call("list_dead_letter_source_queues", QueueUrl=self.queue_url)
+                urls = answer["queueUrls"]
             except BrokerError as error:
                 if error.field != "queue":
                     raise
