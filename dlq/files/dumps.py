@@ -11,6 +11,7 @@ from msgspec import Struct
 from dlq import amqp, conventions
 from dlq.brokers.base import Delivery
 from dlq.collecting.letters import Arrival
+from dlq.conventions.aws import KEPT_ATTRIBUTES
 from dlq.conventions.values import moment
 from dlq.files.records import Item
 from dlq.message import Header, Message
@@ -92,8 +93,7 @@ def _kcat_bytes(value: Any) -> bytes | None:
 def from_sqs(fields: Any, source: Source) -> Item:
     found = msgspec.convert(fields, _SQSMessage)
     system, body = found.attributes, found.body.encode()
-    # The approximate ones describe the receiving, not the message.
-    kept = {name: value for name, value in system.items() if not name.startswith(("Approximate", "Sequence"))}
+    kept = {name: system[name] for name in KEPT_ATTRIBUTES if name in system}
     headers = [
         Header(name, each.binary_value or each.string_value.encode(), f"sqs:{each.data_type}")
         for name, each in found.message_attributes.items()

@@ -1,6 +1,7 @@
 """Exporting entries with their real bytes, a batch at a time."""
 
 import codecs
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
@@ -10,13 +11,14 @@ from django.http import StreamingHttpResponse
 from django.utils import timezone
 
 from dlq import causes, sources
-from dlq.files import tables
+from dlq.files import history, tables
 from dlq.files.records import Record, record_of
 from dlq.filters import Filter
 from dlq.models import Entry, Revision
 from dlq.search.loading import batches
 from triage.access import audit
 from triage.access.roles import Actor, Role
+from triage.diagnosis.types import Error
 from triage.problems import Problem
 
 Format = Literal["jsonl", "csv"]
@@ -63,15 +65,21 @@ def _records(entries: QuerySet[Entry]) -> Iterator[list[tuple[Record, Revision]]
 
 
 def _load(ids: list[int]) -> list[tuple[Record, Revision]]:
-    """Each entry's current bytes, with its latest failure."""
+    """Each entry's record, with its latest failure."""
     entries = list(Entry.objects.filter(pk__in=ids).order_by("pk").prefetch_related("source", "group"))
-    numbers = {number for entry in entries for number in (entry.revision, entry.failure)}
-    revisions = {each.pk: each for each in Revision.objects.filter(entry__in=ids, number__in=numbers)}
+    actions = history.Actions(ids)
+    revisions: defaultdict[int, dict[int, Revision]] = defaultdict(dict)
+    for revision in Revision.objects.filter(entry__in=ids).order_by("entry_id", "number"):
+        revisions[revision.entry_id][revision.number] = revision
     found = []
     for entry in entries:
-        current, failure = (revisions.get((entry.pk, number)) for number in (entry.revision, entry.failure))
-        if current and failure:  # unless retention has just removed it
-            borrowed = entry.explained and not (failure.reading.explained and failure.reading.error)
-            error = (causes.borrowed_error(failure) if borrowed else None) or failure.reading.error
-            found.append((record_of(entry, current, error), failure))
+        if own := revisions.get(entry.pk):  # unless retention has just removed it
+            current, failure = own[entry.revision], own[entry.failure]
+            past = history.of(current, list(own.values()), actions)
+            found.append((record_of(entry, current, _error(entry, failure), past), failure))
     return found
+
+
+def _error(entry: Entry, failure: Revision) -> Error | None:
+    borrowed = entry.explained and not (failure.reading.explained and failure.reading.error)
+    return (causes.borrowed_error(failure) if borrowed else None) or failure.reading.error

@@ -108,10 +108,8 @@ def _store(source: Source, items: list[Item], file_mark: bytes, progress: Progre
         for item, letter, content in zip(items, letters, nameless, strict=True):
             # An exported entry is the same entry even if it has been edited or has failed again since.
             if not (item.exported and (item.exported in here or letter.identity in known)):
-                letter.possible_duplicate, letter.attempt_count = (
-                    item.doubtful or content in known,
-                    item.attempts,
-                )
+                letter.possible_duplicate = item.doubtful or content in known
+                letter.attempt_count = item.attempt_count
                 new.append(letter)
         stored = store_letters(source, new, live=False).stored
     progress.stored += stored

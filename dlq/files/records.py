@@ -1,16 +1,17 @@
-"""An entry in our own export: all that is needed to store and send it again, as JSON."""
+"""An entry in our own export: all that is needed to store and send it again, and its history, as JSON."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import UNSET, Struct, UnsetType
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from dlq.brokers.base import Delivery
 from dlq.collecting.letters import Arrival
-from dlq.conventions.values import printable
-from dlq.message import Header, Message, Reading
+from dlq.files import history, messages
+from dlq.files.messages import MessageRecord
+from dlq.message import Reading
 from dlq.models import Entry, Revision, State
 from triage.diagnosis.types import Error
 
@@ -24,20 +25,12 @@ class Item(Struct, gc=False):
     arrival: Arrival
     exported: tuple[int, datetime] | None = None  # its id and time in the installation that exported it
     doubtful: bool = False  # it may have been sent already
-    attempts: int = 0
+    attempt_count: int = 0
     warning: str = ""
 
 
-class HeaderRecord(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    name: str
-    type: str
-    value: str | UnsetType | None = UNSET
-    value_base64: bytes | None = None
-    name_base64: bytes | None = None
-
-
-class Record(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Bytes are written as text where they are text, and otherwise under a name that ends in _base64."""
+class Record(MessageRecord, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The message is the one that a requeue would send."""
 
     triage_export: Literal[1]
     id: Annotated[int, msgspec.Meta(gt=0, lt=2**62)]
@@ -47,24 +40,17 @@ class Record(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=Tru
     error_class: str = msgspec.field(default="", name="class")
     failed_at: Annotated[datetime, msgspec.Meta(tz=True)]
     origin: str
-    body: str | UnsetType | None = UNSET
-    body_base64: bytes | None = None
-    key: str | UnsetType | None = UNSET
-    key_base64: bytes | None = None
-    headers: list[HeaderRecord] = []
-    properties: dict[str, Any] = {}
-    properties_msgpack: bytes | None = None  # instead, when JSON cannot hold them
     error: Error | None = None
     route: Reading = msgspec.field(default_factory=Reading)
-    attempts: Annotated[int, msgspec.Meta(ge=0, lt=2**30)] = 0
+    attempt_count: Annotated[int, msgspec.Meta(ge=0, lt=2**30)] = 0
     possible_duplicate: bool = False
+    revision: int = 0
+    revisions: list[history.RevisionRecord] = []
+    attempts: list[history.AttemptRecord] = []
+    notes: list[history.NoteRecord] = []
 
 
-def record_of(entry: Entry, current: Revision, error: Error | None) -> Record:
-    message = current.message
-    body, body_base64 = _written(message.body)
-    key, key_base64 = _written(message.key)
-    plain = all(type(value) in (str, int, bool) for value in message.properties.values())
+def record_of(entry: Entry, current: Revision, error: Error | None, past: history.History) -> Record:
     flags = {"explained": entry.explained or error is None, "traceable": entry.traceable}
     return Record(
         triage_export=1,
@@ -75,53 +61,29 @@ def record_of(entry: Entry, current: Revision, error: Error | None) -> Record:
         error_class=entry.group.error_class,
         failed_at=entry.failed_at,
         origin=entry.origin,
-        body=body,
-        body_base64=body_base64,
-        key=key,
-        key_base64=key_base64,
-        headers=[HeaderRecord(h.name, h.type, *_written(h.value), h.raw_name) for h in message.headers],
-        properties=message.properties if plain else {},
-        properties_msgpack=None if plain else msgspec.msgpack.encode(message.properties),
         error=error,
         route=replace(
             current.reading, origin="", error=None, failed_at=None, unsendable=entry.unsendable, **flags
         ),
-        attempts=entry.attempt_count,
+        attempt_count=entry.attempt_count,
         possible_duplicate=entry.possible_duplicate,
+        **messages.fields_of(history.without_history(current.message)),
+        **asdict(past),
     )
 
 
 def item_of(record: Record) -> Item:
     """Raises ValueError. What was being sent when it was exported comes in open, as a possible duplicate."""
-    headers = [
-        Header(each.name, _read("value", each.value, each.value_base64), each.type, each.name_base64)
-        for each in record.headers
-    ]
-    properties = record.properties
-    if record.properties_msgpack:
-        properties = msgspec.msgpack.decode(record.properties_msgpack, type=dict[str, Any])
-    body, key = _read("body", record.body, record.body_base64), _read("key", record.key, record.key_base64)
+    message = messages.message_of(record)
+    history.carry(message, history.History(record.revision, record.revisions, record.attempts, record.notes))
     reading = replace(record.route, origin=record.origin, error=record.error, failed_at=record.failed_at)
     identity = f"export {record.id} {record.failed_at.timestamp()}"
     in_flight = record.state in _IN_FLIGHT
     arrival = Arrival(
-        Delivery(Message(body, key, headers, properties), identity),
+        Delivery(message, identity),
         reading,
         State.OPEN.value if in_flight else record.state.value,
     )
     return Item(
-        arrival, (record.id, record.failed_at), in_flight or record.possible_duplicate, record.attempts
+        arrival, (record.id, record.failed_at), in_flight or record.possible_duplicate, record.attempt_count
     )
-
-
-def _written(value: bytes | None) -> tuple[str | UnsetType | None, bytes | None]:
-    if value is None:
-        return None, None
-    text, kind = printable(value)
-    return (text, None) if kind == "text" else (UNSET, value)
-
-
-def _read(name: str, text: str | UnsetType | None, data: bytes | None) -> bytes | None:
-    if (text is UNSET) == (data is None):
-        raise ValueError(f"give either `{name}` or `{name}_base64`.")
-    return text.encode() if isinstance(text, str) else data

@@ -14,6 +14,7 @@ from typing import Any, TextIO
 import msgspec
 
 from dlq.conventions.values import moment
+from dlq.files import history
 from dlq.files.records import MARK, Record
 from dlq.files.streaming import LARGEST_ITEM, BadLine
 from triage.spreadsheets import as_text
@@ -30,10 +31,10 @@ _OWN_COLUMNS = (
     "body",
     "body_base64",
 )
-EXPORTED = (*_OWN_COLUMNS, "error_type", "error_message", MARK)
+EXPORTED = (*_OWN_COLUMNS, "error_type", "error_message", "history", MARK)
 _ERROR_PARTS = ("type", "message", "stack", "code", "class")
 _TEXTS = ("id", "body_base64", "origin")
-_KNOWN = (*EXPORTED, "headers", "error", *(f"error_{part}" for part in _ERROR_PARTS))
+_KNOWN = (*_OWN_COLUMNS, MARK, "headers", "error", *(f"error_{part}" for part in _ERROR_PARTS))
 _OTHER_NAMES = {"payload": "body", "message_id": "id", "stack": "error_stack", "stack_trace": "error_stack"}
 _BY_SPELLING = {re.sub("_", "", k): v for k, v in ({name: name for name in _KNOWN} | _OTHER_NAMES).items()}
 _TITLE_LINES = 30
@@ -55,7 +56,8 @@ def row_of(record: Record, error_type: str, error_message: str) -> list[str]:
     """The last cell holds whatever has no column, or is null or empty, so that nothing is lost."""
     rest = msgspec.to_builtins(record)
     cells = [str(rest.pop(name)) if rest.get(name) else "" for name in _OWN_COLUMNS]
-    return [*cells, error_type, error_message, msgspec.json.encode(rest).decode()]
+    story = history.in_words([*record.attempts, *record.notes])
+    return [*cells, error_type, error_message, story, msgspec.json.encode(rest).decode()]
 
 
 def record_of(row: dict[str, str]) -> Record:
@@ -122,7 +124,7 @@ def _columns(line: int, titles: list[str], warnings: set[str]) -> list[str]:
         shown = title.strip()[:40].encode(errors="replace").decode()
         if name in _KNOWN and names.count(name) > 1:
             raise BadLine(line, f"more than one column is `{name}`.")
-        if name and name not in _KNOWN:
+        if name and name not in _KNOWN and not (MARK in names and name in EXPORTED):
             near = difflib.get_close_matches(name, _BY_SPELLING, 1, cutoff=0.8)
             if near and _BY_SPELLING[near[0]] not in names:
                 raise BadLine(line, f"the column “{shown}” is not known. Is it `{_BY_SPELLING[near[0]]}`?")

@@ -24,7 +24,7 @@ VERSION = 1
 _BATCH_BYTES = 4 * 2**20
 
 _SIZES = """
-SELECT entry_id, coalesce(max(octet_length(body)), 0) FROM dlq_revision
+SELECT entry_id, sum(coalesce(octet_length(body), 0) + octet_length(packed)) FROM dlq_revision
 WHERE entry_id = ANY(%s::bigint[]) GROUP BY 1 ORDER BY 1
 """
 _ENTRIES = """
@@ -63,7 +63,7 @@ def load(bits: Mapping[int, int], lens: Lens, limit: int = SEARCHED_CHARACTERS) 
 
 
 def batches(ids: Iterable[int]) -> Iterator[list[int]]:
-    """Those that exist, in order, in lists whose bodies fit in memory together."""
+    """Those that exist, in order, in lists whose revisions fit in memory together."""
     batch: list[int] = []
     weight = 0
     for entry_id, size in sql.rows(_SIZES, [sql.id_array(ids)]):

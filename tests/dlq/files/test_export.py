@@ -11,8 +11,9 @@ from dlq.brokers.base import Delivery
 from dlq.collecting.letters import Arrival
 from dlq.collecting.store import store
 from dlq.message import Header, Message, Reading
-from dlq.models import Entry
+from dlq.models import Attempt, Entry
 from dlq.requeue.editing import save_revisions
+from tests.dlq import engine
 from triage.access.models import AuditRecord
 from triage.diagnosis.types import Cause, Error, Frame
 
@@ -77,6 +78,53 @@ def test_an_entry_that_was_edited_between_two_exports_is_still_one_entry(export,
     after = export(source="orders")
     assert json.loads(after.splitlines()[0])["body"] == "edited"
     assert load(after, "copy").stored == load(before, "orders").stored == 0
+
+
+def histories(data):
+    names = ("revision", "revisions", "attempts", "notes", "body", "properties")
+    return [{name: json.loads(line).get(name) for name in names} for line in data.splitlines()]
+
+
+@pytest.mark.parametrize("file_format", ["jsonl", "csv"])
+def test_history_is_exported_and_survives_an_import(sources, api, load, http_service, file_format):
+    def export(source, file_format="jsonl"):
+        query = {"source": source, "format": file_format}
+        return b"".join(api("GET", "entries/export", query_params=query).streaming_content)
+
+    engine.push({"source": "orders", "body": "first", "error": "before"})
+    ids = [Entry.objects.get().pk]
+    save_revisions({ids[0]: b"second"})
+    engine.work(engine.request("requeue", ids=ids))
+    headers = {"triage-attempt": Attempt.objects.get().public_id}
+    engine.push({"source": "orders", "body": "second", "error": "after", "headers": headers})
+    engine.work(engine.request("skip", ids=ids))
+    (past,) = histories(export("orders"))
+    assert [
+        (r["kind"], r.get("body"), r.get("body_of"), r["error"]["message"]) for r in past["revisions"]
+    ] == [
+        ("received", "first", None, "before"),
+        ("edited", "second", None, "before"),
+        ("returned", None, 1, "after"),
+    ]
+    assert [(a["actor"], a["outcome"], a["revision"]) for a in past["attempts"]] == [("admin", "bounced", 1)]
+    assert [(note["kind"], note["note"]) for note in past["notes"]] == [("skip", "A reason.")]
+    assert b"admin: skip. A reason." in export("orders", "csv")
+
+    assert not load(export("orders", file_format), "copy").warnings
+    assert histories(export("copy")) == [past] and Attempt.objects.count() == 1
+
+    copy = Entry.objects.get(source=sources["copy"]).pk
+    engine.work(engine.request("reopen", ids=[copy]))
+    engine.work(engine.request("requeue", ids=[copy]))
+    save_revisions({copy: b"third"})
+    (later,) = histories(export("copy"))
+    assert (later["revision"], later["revisions"][:3], later["revisions"][3]["number"]) == (
+        3,
+        past["revisions"],
+        3,
+    )
+    assert [attempt["revision"] for attempt in later["attempts"]] == [1, 1]
+    assert [note["kind"] for note in later["notes"]] == ["skip", "reopen"]
 
 
 def test_what_may_have_been_sent_comes_back_as_a_possible_duplicate(export, load):
