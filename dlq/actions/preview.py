@@ -29,6 +29,8 @@ STILL_HAPPENING = timedelta(minutes=5)
 # Each destination costs a question to its broker, and a person reads only so many warnings.
 _MOST_INSPECTED = 5
 _MOST_GROUPS = 5
+# So many entries are summed up in memory, and well within a statement's time.
+_STRETCH = 250_000
 
 
 @dataclass
@@ -95,7 +97,12 @@ def _summarise(shown: Preview, selection: Selection) -> tuple[Counter[tuple[Sour
         "first": Min("failed_at"),
         "tried": Count("id", filter=Q(attempt_count__gt=0)),
     }
-    parts = list(entries_of(selection).values("source_id", "origin", "group_id").annotate(**figures))
+    stretches = (entries_of(selection, _STRETCH, start) for start in range(0, selection.count, _STRETCH))
+    parts = [
+        part
+        for each in stretches
+        for part in each.values("source_id", "origin", "group_id").annotate(**figures)
+    ]
     sources = Source.objects.select_related("collector").in_bulk({part["source_id"] for part in parts})
     routes: Counter[tuple[Source, str]] = Counter()
     causes: Counter[int] = Counter()
@@ -164,7 +171,7 @@ def _about_entries(selection: Selection, request: ActionRequest) -> Iterator[Cau
         yield Caution(
             "may_repeat", "The earlier attempt may have arrived, so the consumer may get these twice."
         )
-    sample = entries_of(selection).values("id")[:10_000]
+    sample = entries_of(selection, 10_000).values("id")
     if Revision.objects.filter(entry__in=sample, number=0, body=None).exists():
         yield Caution(
             "tombstone", "Some have a null body. On a compacted topic, sending one deletes its key."
@@ -172,7 +179,7 @@ def _about_entries(selection: Selection, request: ActionRequest) -> Iterator[Cau
 
 
 def _try_edit(shown: Preview, selection: Selection, request: ActionRequest) -> None:
-    if not request.edit or not (entry := entries_of(selection).select_related("source").first()):
+    if not request.edit or not (entry := entries_of(selection, 1).first()):
         return
     before = Revision.objects.get(entry=entry, number=entry.revision).message
     try:

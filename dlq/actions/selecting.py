@@ -3,7 +3,7 @@
 import uuid
 
 from django.core.exceptions import EmptyResultSet
-from django.db.models import Case, Q, QuerySet, Value, When
+from django.db.models import BooleanField, Case, Q, QuerySet, Value, When
 from django.db.models.expressions import RawSQL
 
 from dlq.actions.request import ActionRequest
@@ -112,6 +112,7 @@ def freeze(
     return selection
 
 
-def entries_of(selection: Selection) -> QuerySet[Entry]:
-    ids = RawSQL("SELECT unnest(entry_ids) FROM dlq_selection WHERE id = %s", [selection.pk])
-    return Entry.objects.filter(id__in=ids)
+def entries_of(selection: Selection, count: int, start: int = 0) -> QuerySet[Entry]:
+    """A stretch of its entries."""
+    among = "id = ANY((SELECT entry_ids[%s:%s] FROM dlq_selection WHERE id = %s)::int8[])"
+    return Entry.objects.filter(RawSQL(among, [start + 1, start + count, selection.pk], BooleanField()))

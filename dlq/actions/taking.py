@@ -11,6 +11,7 @@ from triage import sql
 
 CHUNK = 10_000
 _ERASE_CHUNK = 500
+_MOST_CHUNKS = 200  # each reads the whole array of ids
 
 _BECOMES = {Kind.SKIP: State.SKIPPED, Kind.REOPEN: State.OPEN, Kind.MARK_SENT: State.REQUEUED}
 
@@ -38,7 +39,8 @@ _NOTE = "INSERT INTO dlq_item (entry_id, action_id) SELECT id, %(action)s FROM {
 def take_chunk(action: Action) -> None:
     """Call this while holding the action's row, so that its notes and the entries change together."""
     kind = Kind(action.kind)
-    end = min(action.total, action.read + (_ERASE_CHUNK if kind == Kind.ERASE else CHUNK))
+    size = _ERASE_CHUNK if kind == Kind.ERASE else max(CHUNK, action.total // _MOST_CHUNKS)
+    end = min(action.total, action.read + size)
     params = {
         "selection": action.selection_id,
         "start": action.read + 1,
