@@ -1,6 +1,6 @@
 """A message's bytes in an export: as text where they are text, and otherwise under a name that ends in _base64."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
@@ -11,7 +11,7 @@ from dlq.message import Header, Message
 
 class HeaderRecord(Struct, omit_defaults=True, forbid_unknown_fields=True):
     name: str
-    type: str
+    type: Annotated[str, msgspec.Meta(pattern=r"^(bytes$|text$|json$|amqp:|sqs:)")]
     value: str | UnsetType | None = UNSET
     value_base64: bytes | None = None
     name_base64: bytes | None = None

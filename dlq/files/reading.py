@@ -16,6 +16,7 @@ from dlq.files.streaming import BadLine
 from dlq.models import Source
 from dlq.payloads.splicing import members
 
+_PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # gzip; zip and xlsx; xls
 _pushed = msgspec.json.Decoder(pushed.PushedEntry).decode
 _record = msgspec.json.Decoder(Record).decode
 _encode = msgspec.msgpack.Encoder().encode
@@ -24,7 +25,10 @@ _encode = msgspec.msgpack.Encoder().encode
 def items(file: IO[bytes], source: Source, warnings: set[str]) -> Iterator[tuple[Item, bytes]]:
     """From the file's start, each with its contents in one spelling. Raises `BadLine`."""
     file.seek(0)
-    wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)  # what PowerShell's > writes
+    head = file.read(4)
+    if head.startswith(_PACKED):
+        raise BadLine(1, "this is an archive or a workbook. Unpack it, or save it as “CSV UTF-8”.")
+    wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # what PowerShell's > writes
     file.seek(0)
     # kcat's output holds bytes that are not UTF-8, so they are kept here and refused by the other readers.
     stream = io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", "surrogateescape", newline="")

@@ -41,6 +41,7 @@ _TITLE_LINES = 30
 _DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y")
 _HOURS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 _DAY_AND_HOUR = re.compile(r"(.{6,20}?)(?:,? (\d\d?:.{2,20}))?")
+_JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*(?:"|$)')
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 csv.field_size_limit(LARGEST_ITEM)
@@ -111,6 +112,8 @@ def _heading(stream: TextIO) -> tuple[int, str, list[str]]:
     """The first line that names a body column. Lines above it are a title."""
     for line in range(1, _TITLE_LINES + 1):
         text = stream.readline(2**16).rstrip("\r\n")
+        if _JSON_START.match(text):
+            raise BadLine(1, f"JSON starts on line {line}. Remove the text above it.")
         for delimiter in ",;\t|":
             titles = next(csv.reader([text], delimiter=delimiter), [])
             if {"body", "body_base64"} & set(map(_name, titles)):
