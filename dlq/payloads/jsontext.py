@@ -8,7 +8,7 @@ from functools import cache
 import msgspec
 
 from dlq.payloads.pieces import Masking, Piece, child
-from triage.diagnosis.labels import HOLDERS, HOLDERS_OF
+from triage.diagnosis.labels import DEEPEST, HOLDERS, HOLDERS_OF
 from triage.diagnosis.masking import MASK
 
 MASKED = json.dumps(MASK)
@@ -110,7 +110,9 @@ class _Container:
             self.strings.append(value)
 
     def secret_holders(self) -> list[int]:
-        return [start for name, start in self.holders if name in self.secret]
+        """Where their names start. It then forgets its holders."""
+        holders, self.holders = self.holders, []
+        return [start for name, start in holders if name in self.secret]
 
 
 def _secret_holders(text: str, masking: Masking) -> set[int]:
@@ -120,7 +122,7 @@ def _secret_holders(text: str, masking: Masking) -> set[int]:
     for token in _TOKEN.finditer(text):
         kind, inner = token.lastgroup, nest[-1]
         if kind == "open":
-            nest.append(_Container())
+            nest.append(_Container() if len(nest) < DEEPEST else inner)
         elif kind == "close" and len(nest) > 1:
             found += nest.pop().secret_holders()
             nest[-1].hold(inner.strings, masking)

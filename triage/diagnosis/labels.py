@@ -28,6 +28,8 @@ HOLDERS_OF: dict[str, frozenset[str]] = {
     )
     for label in _spelt(labels)
 }
+# Objects that are nested deeper are taken for one, which bounds the memory that a run of brackets takes.
+DEEPEST = 500
 HOLDERS = frozenset().union(*HOLDERS_OF.values())
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from triage.diagnosis import named_values
-from triage.diagnosis.labels import HOLDERS, HOLDERS_OF
+from triage.diagnosis.labels import DEEPEST, HOLDERS, HOLDERS_OF
 from triage.diagnosis.named_values import ENTITY, NAMED, QUOTE, Change
 
 IsSecret = Callable[[str], bool]
@@ -98,7 +98,7 @@ def _places(text: str, names_secret: IsSecret, depth: int) -> Iterator[re.Match[
     while found := _STEP.search(text, position):
         position = found.end()
         if found["open"]:
-            records.append(_Record())
+            records.append(_Record() if len(records) < DEEPEST else records[-1])
         elif found["close"]:
             yield from records.pop().end() if len(records) > 1 else ()
         elif found["line"]:
