@@ -14,7 +14,6 @@ from triage import sql
 
 # This many entries are sifted quickly enough, so a short burst is spared this step.
 LEFT_TO_SIFT = 25_000
-_FEWEST_ENTRIES = 32
 _MARKS_A_ROUND = 100
 _LARGEST_VALUE = 16 * 2**10
 _OTHER_BYTES = bytes(set(range(256)) - set(string.digits.encode()))
@@ -22,8 +21,8 @@ _OTHER_BYTES = bytes(set(range(256)) - set(string.digits.encode()))
 _WANTING = f"""
 SELECT id, block, entries FROM (
     SELECT id, block, entries, sum(bit_count(entries)) OVER (ORDER BY id DESC) AS behind
-    FROM search_stale WHERE digits IS NULL AND bit_count(entries) >= {_FEWEST_ENTRIES}
-) marks WHERE behind > %s ORDER BY id DESC LIMIT {_MARKS_A_ROUND}
+    FROM search_stale WHERE digits IS NULL
+) marks WHERE behind > %s ORDER BY bit_count(entries) DESC LIMIT {_MARKS_A_ROUND}
 """
 _LENGTHS = ", ".join(f"length({name})" for name in BYTES)
 _JOINED = [
@@ -51,6 +50,7 @@ def take() -> None:
         ids = sql.id_array(block * idsets.BLOCK + offset for offset in idsets.offsets(int(entries, 2)))
         ((unreadable, *columns),) = sql.binary_rows(_CONTENTS, [ids])
         digits = b"".join([column.translate(None, _OTHER_BYTES) for column in columns if column])
+        # The space tells entries without any digit from those that could not be read.
         Stale.objects.filter(pk=mark).update(digits="" if unreadable else f" {digits.decode()}")
 
 
