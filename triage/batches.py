@@ -1,11 +1,14 @@
 """A request that holds one JSON object, an array of them, or one a line."""
 
 import codecs
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import msgspec
 from django.http import HttpRequest
 
+from triage import bodies
 from triage.problems import Problem
 
 T = TypeVar("T")
@@ -15,9 +18,18 @@ _LINES = ("application/x-ndjson", "application/jsonl", "application/x-jsonlines"
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
-def decode(request: HttpRequest, decoder: msgspec.json.Decoder[T]) -> list[T]:
-    """Every item, or a problem that gives the position of the first bad one, counted from 0."""
-    parts = _split(request.body.removeprefix(codecs.BOM_UTF8), request.content_type)
+@contextmanager
+def read(request: HttpRequest, decoder: msgspec.json.Decoder[T]) -> Iterator[list[T]]:
+    """Every item, or a problem that gives the position of the first bad one, counted from 0.
+
+    A large request keeps its place among the few that a process holds, until the block ends.
+    """
+    body = bodies.read(request)
+    with bodies.room_for(body):
+        yield _decode(_split(body.removeprefix(codecs.BOM_UTF8), request.content_type), decoder)
+
+
+def _decode(parts: list[bytes] | list[msgspec.Raw], decoder: msgspec.json.Decoder[T]) -> list[T]:
     if len(parts) > MOST_ITEMS:
         raise Problem(f"A request may hold at most {MOST_ITEMS:,} items.", code="too_large", status=413)
     items: list[T] = []

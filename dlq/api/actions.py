@@ -128,6 +128,7 @@ def cancel_action(request: HttpRequest, action_id: int) -> Any:
 @router.post("receipts", response=ReceiptsOut, auth=INGEST, openapi_extra=batches.documented(Receipt))
 def post_receipts(request: HttpRequest) -> Any:
     """A consumer confirms that it has handled the message with this `triage-attempt` header."""
-    ids = [receipt.attempt for receipt in batches.decode(request, _receipt)]
+    with batches.read(request, _receipt) as receipts:
+        ids = [receipt.attempt for receipt in receipts]
     unknown = outcomes.confirm(ids)
     return {"accepted": len(ids) - len(unknown), "unknown": unknown}

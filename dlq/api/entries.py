@@ -14,7 +14,6 @@ from triage import batches
 from triage.access.bearer import INGEST, OPERATOR, VIEWER
 from triage.access.roles import actor_of
 from triage.errors import policy
-from triage.errors.intake import bodies
 from triage.paging import Listing, PageQuery
 
 router = Router(tags=["entries"])
@@ -103,8 +102,8 @@ def _summary(entry: Entry, error: ErrorLine) -> dict[str, Any]:
 )
 def push_entries(request: HttpRequest) -> Any:
     """Takes one object, an array, or `application/x-ndjson`. A bad item refuses the whole request."""
-    request._body = bodies.read(request)  # expanded, for `batches`
-    return Status(201, pushed.push(batches.decode(request, _pushed_entry))._asdict())
+    with batches.read(request, _pushed_entry) as items:
+        return Status(201, pushed.push(items)._asdict())
 
 
 @router.get("entries", response=Listing[EntryOut], auth=VIEWER, by_alias=True)

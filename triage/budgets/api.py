@@ -11,7 +11,6 @@ from triage.access.roles import actor_of
 from triage.budgets import intake, readings, slos
 from triage.budgets.models import Slo
 from triage.budgets.slos import SloSettings
-from triage.errors.intake import bodies
 from triage.paging import Listing, PageQuery, newest_first
 
 router = Router(tags=["budgets"])
@@ -59,9 +58,8 @@ def push_counts(request: HttpRequest) -> Any:
 
     Takes one object, an array, or `application/x-ndjson`.
     """
-    request._body = bodies.read(request)  # expanded, for `batches`
-    items = batches.decode(request, _DECODER)
-    stored = intake.receive(actor_of(request), items)
+    with batches.read(request, _DECODER) as items:
+        stored = intake.receive(actor_of(request), items)
     return Status(201, {"stored": stored, "duplicates": len(items) - stored})
 
 

@@ -10,10 +10,11 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from triage import bodies
 from triage.access.roles import COMMAND_LINE
 from triage.diagnosis.diagnose import diagnose
 from triage.errors import reports, services
-from triage.errors.intake import bodies, envelopes, sentry
+from triage.errors.intake import envelopes, sentry
 from triage.errors.models import Event, Group
 from triage.problems import Problem
 

@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from triage.errors.intake.bodies import malformed
+from triage.bodies import malformed
 from triage.problems import Problem
 
 MOST_ITEMS = 1_000

@@ -12,7 +12,7 @@ from triage import batches
 from triage.access.roles import Actor
 from triage.diagnosis.types import Error, ErrorClass
 from triage.errors import reports, services
-from triage.errors.intake import attributes, bodies
+from triage.errors.intake import attributes
 from triage.errors.intake.sentry import MOST_EVENT_BYTES
 from triage.errors.intake.store import Incoming, digest_of, store
 from triage.errors.reports import Report
@@ -64,9 +64,7 @@ _DECODER = msgspec.json.Decoder(EventIn)
 
 def receive(actor: Actor, request: HttpRequest) -> tuple[int, int]:
     """Store every event of the request or none, and say how many were new and how many were repeats."""
-    request._body = bodies.read(request)  # expanded, for `batches`
-    with bodies.room_for(request.body):
-        items = batches.decode(request, _DECODER)
+    with batches.read(request, _DECODER) as items:
         own, checked = services.own_name(actor), []
         permitted = cache(lambda name: services.permitted(actor, name))
         try:

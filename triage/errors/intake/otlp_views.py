@@ -12,10 +12,11 @@ from google.protobuf.message import DecodeError, Message
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from triage import bodies
 from triage.access.bearer import INGEST
 from triage.access.roles import public
 from triage.errors import services
-from triage.errors.intake import bodies, store
+from triage.errors.intake import store
 from triage.errors.intake.otlp import Export
 from triage.errors.signals import spans_counted
 from triage.problems import Problem

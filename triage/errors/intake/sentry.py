@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from triage.bodies import malformed
 from triage.diagnosis.fingerprint import root_of
 from triage.diagnosis.types import Cause, Error, Frame
 from triage.errors.intake import attributes
 from triage.errors.intake.attributes import text
-from triage.errors.intake.bodies import malformed
 from triage.errors.reports import Report
 from triage.problems import Problem
 

@@ -12,9 +12,10 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 
+from triage import bodies
 from triage.access.roles import public
 from triage.errors import services
-from triage.errors.intake import bodies, envelopes, sentry
+from triage.errors.intake import envelopes, sentry
 from triage.errors.intake.store import Incoming, store
 from triage.errors.models import Service
 from triage.errors.reports import Report
