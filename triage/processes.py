@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,8 +24,10 @@ def stop_on_signals() -> threading.Event:
 
 
 def expect_batches() -> None:
-    """A batch is thousands of short-lived objects in no cycle, which by default would be scanned many times."""
+    # A batch is thousands of short-lived objects in no cycle, which by default would be scanned many times.
     gc.set_threshold(20_000)
+    # A thread that talks to PostgreSQL would otherwise wait 5 ms behind a busy one after every answer.
+    sys.setswitchinterval(0.0005)
 
 
 @contextmanager

@@ -15,25 +15,21 @@ _MOST_CHUNKS = 200  # each reads the whole array of ids
 
 _BECOMES = {Kind.SKIP: State.SKIPPED, Kind.REOPEN: State.OPEN, Kind.MARK_SENT: State.REQUEUED}
 
-# Locking in order of id keeps two overlapping actions from deadlocking. The conditions are checked again
-# on a row that had to be waited for, so only one of them gets it.
+# The conditions are checked again on a row that had to be waited for, so only one action gets it.
 _CHOSEN = """
-    WITH selection AS (
-        SELECT entry_ids[%(start)s:%(end)s] AS ids, frozen_at FROM dlq_selection WHERE id = %(selection)s
-    ), chosen AS (
-        SELECT e.id FROM (SELECT unnest(ids) AS id, frozen_at FROM selection ORDER BY 1) s, LATERAL (
-            SELECT id FROM dlq_entry
-            WHERE id = s.id AND state || '' = ANY(%(states)s) AND (%(any_time)s OR changed_at <= s.frozen_at)
-            AND (%(any_time)s OR unsendable <> %(erased)s)
-            FOR NO KEY UPDATE
-        ) e
+    id = ANY((SELECT entry_ids[%(start)s:%(end)s] FROM dlq_selection WHERE id = %(selection)s)::int8[])
+    AND state || '' = ANY(%(states)s) AND (%(any_time)s OR (
+        changed_at <= (SELECT frozen_at FROM dlq_selection WHERE id = %(selection)s) AND unsendable <> %(erased)s
+    ))
+"""
+_MOVE = f"""
+    WITH taken AS (
+        UPDATE dlq_entry SET state = %(state)s, action_id = %(holder)s, changed_at = clock_timestamp(), retry_at = NULL
+        WHERE {_CHOSEN} RETURNING id, source_id
     )
 """
-_MOVE = """
-    UPDATE dlq_entry SET state = %(state)s, action_id = %(holder)s, changed_at = clock_timestamp(), retry_at = NULL
-    WHERE id = ANY(ARRAY(SELECT id FROM chosen)) RETURNING id, source_id
-"""
-_NOTE = "INSERT INTO dlq_item (entry_id, action_id) SELECT id, %(action)s FROM {}"
+_HOLD = f"WITH taken AS (SELECT id FROM dlq_entry WHERE {_CHOSEN} FOR NO KEY UPDATE)"
+_NOTE = "INSERT INTO dlq_item (entry_id, action_id) SELECT id, %(action)s FROM taken"
 
 
 def take_chunk(action: Action) -> None:
@@ -52,16 +48,15 @@ def take_chunk(action: Action) -> None:
         "state": _BECOMES.get(kind, State.QUEUED),
         "holder": action.pk if kind.sends else None,
     }
+    sql.lock("taking entries")  # or two actions that overlap could deadlock
     if kind.sends:
-        claimed = sql.rows(
-            f"{_CHOSEN}, moved AS ({_MOVE}) SELECT source_id, count(*) FROM moved GROUP BY 1", params
-        )
+        claimed = sql.rows(f"{_MOVE} SELECT source_id, count(*) FROM taken GROUP BY 1", params)
         action.source_ids = sorted({*action.source_ids, *(source_id for source_id, _ in claimed)})
         action.taken += sum(count for _, count in claimed)
     elif kind in _BECOMES:
-        action.taken += sql.run(f"{_CHOSEN}, moved AS ({_MOVE}) {_NOTE.format('moved')}", params)
+        action.taken += sql.run(f"{_MOVE} {_NOTE}", params)
     else:
-        ids = [row[0] for row in sql.rows(f"{_CHOSEN} {_NOTE.format('chosen')} RETURNING entry_id", params)]
+        ids = [row[0] for row in sql.rows(f"{_HOLD} {_NOTE} RETURNING entry_id", params)]
         action.taken += len(ids)
         if kind == Kind.ERASE:
             _erase(ids)
