@@ -31,7 +31,7 @@ _JOINED = [
 ]
 _CONTENTS = f"""
 SELECT bool_or({OPAQUE} OR greatest({_LENGTHS}) > {_LARGEST_VALUE}), {", ".join(_JOINED)}
-FROM dlq_revision WHERE entry_id = ANY(%s::bigint[])
+FROM dlq_revision WHERE entry_id = {sql.any_id("%s")}
 """
 # What has been erased since must not stay here until the backlog is indexed.
 _DROP_OUTDATED = """
