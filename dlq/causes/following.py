@@ -5,7 +5,7 @@ from collections.abc import Callable
 from django.db.models import Model
 
 from dlq.causes.explaining import explain
-from dlq.causes.matching import CLUES, entries_with
+from dlq.causes.matching import CLUES, MOST_SHARING
 from dlq.models import AttemptCount, Entry
 from triage import sql
 from triage.errors import watermarks
@@ -36,24 +36,30 @@ def _follow(model: type[Model], touched: Callable[[int, int], set[int]]) -> bool
 
 
 def _touched_by_events(first: int, last: int) -> set[int]:
-    rows = list(Event.objects.filter(id__range=(first, last), fingerprint__isnull=False).values_list(*CLUES))
-    touched: set[int] = set()
-    for column, clue in enumerate(CLUES):
-        touched.update(*entries_with(clue, {row[column] for row in rows}).values())
-    return touched
+    values = """
+        SELECT DISTINCT {clue} FROM errors_event
+        WHERE id BETWEEN %s AND %s AND {clue} || '' IS NOT NULL AND fingerprint_id IS NOT NULL
+    """
+    return _entries_sharing(values, first, last)
 
 
 def _touched_by_entries(first: int, last: int) -> set[int]:
     """The new entries that some event may be about, and those whose id they make ambiguous."""
-    touched: set[int] = set()
-    for clue in CLUES:
-        query = f"""
-            SELECT {clue} FROM (
-                SELECT DISTINCT {clue} FROM dlq_revision WHERE entry_id BETWEEN %s AND %s AND {clue} IS NOT NULL
-            ) r WHERE (SELECT true FROM errors_event e WHERE e.{clue} = r.{clue} LIMIT 1)
-        """
-        touched.update(*entries_with(clue, [value for (value,) in sql.rows(query, [first, last])]).values())
-    return touched
+    values = """
+        SELECT {clue} FROM (
+            SELECT DISTINCT {clue} FROM dlq_revision WHERE entry_id BETWEEN %s AND %s AND {clue} || '' IS NOT NULL
+        ) r WHERE (SELECT true FROM errors_event e WHERE e.{clue} = r.{clue} LIMIT 1)
+    """
+    return _entries_sharing(values, first, last)
+
+
+def _entries_sharing(values: str, first: int, last: int) -> set[int]:
+    """`values` selects a clue's values in a stretch. Adding '' keeps the planner off the clue's whole index."""
+    query = f"""
+        SELECT entry_id FROM ({values}) v (value),
+        LATERAL (SELECT entry_id FROM dlq_revision WHERE {{clue}} = value LIMIT {MOST_SHARING}) r
+    """
+    return {entry_id for clue in CLUES for (entry_id,) in sql.rows(query.format(clue=clue), [first, last])}
 
 
 def _bounced(first: int, last: int) -> set[int]:

@@ -46,7 +46,7 @@ class Matcher:
         self._sightings = {
             clue: _sightings(clue, {getattr(each, clue) for each in failures}) for clue in CLUES
         }
-        self._entries = {clue: entries_with(clue, self._sightings[clue]) for clue in CLUES}
+        self._entries = {clue: _entries_with(clue, self._sightings[clue]) for clue in CLUES}
 
     def best(self, failure: Failure) -> tuple[str, Sighting | None]:
         """The clue that matched, and the event."""
@@ -73,7 +73,7 @@ class Matcher:
         return clue is not None and getattr(failure, clue) in self._sightings[clue]
 
 
-def entries_with(clue: str, values: Iterable[str | None]) -> dict[str, set[int]]:
+def _entries_with(clue: str, values: Iterable[str | None]) -> dict[str, set[int]]:
     query = f"""
         SELECT value, ARRAY(SELECT entry_id FROM dlq_revision WHERE {clue} = value LIMIT {MOST_SHARING})
         FROM unnest(%b::text[]) value
