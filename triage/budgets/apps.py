@@ -6,8 +6,8 @@ class BudgetsConfig(AppConfig):
 
     def ready(self) -> None:
         from triage.alerts import conditions
-        from triage.budgets import burn, counts
+        from triage.budgets import burn, intake
         from triage.errors import signals
 
         conditions.register(burn.CONDITION)
-        signals.spans_counted.connect(counts.add_spans)
+        signals.spans_counted.connect(intake.receive_spans)

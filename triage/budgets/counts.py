@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from django.db import transaction
@@ -16,7 +16,6 @@ from triage.budgets import slos
 from triage.budgets.arithmetic import DAY, HOUR, Usage
 from triage.budgets.models import Count, Series, Slo
 from triage.errors.models import Service
-from triage.errors.signals import SpanCount
 
 GRAINS = (1, 10, HOUR, DAY)
 EXACT_FOR = 3 * DAY  # as with the roll-ups of events, what is older is known by the hour
@@ -41,10 +40,6 @@ def start_of(window: int, now: datetime) -> int:
     """A window is that many whole minutes and the one that is running."""
     start = minute_of(now) - window
     return start - start % HOUR if window > EXACT_FOR else start
-
-
-def add_spans(rows: list[SpanCount], **_: Any) -> None:
-    add(Counted(*row) for row in rows)
 
 
 # In key order, so that two writers cannot deadlock.

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 from hashlib import sha256
-from typing import Annotated
+from typing import Annotated, Any
 from uuid import UUID
 
 import msgspec
@@ -17,6 +17,7 @@ from triage.errors import checks, services
 from triage.errors.intake import attributes
 from triage.errors.intake.store import believable
 from triage.errors.models import Service
+from triage.errors.signals import SpanCount
 from triage.problems import Problem, invalid
 
 IDS_KEPT = timedelta(days=1)
@@ -59,6 +60,12 @@ def receive(actor: Actor, items: list[CountIn]) -> int:
     return len(new)
 
 
+def receive_spans(rows: list[SpanCount], body: bytes, **_: Any) -> None:
+    """An exporter that got no answer sends the same request again."""
+    if sql.run(_CLAIM, [[_digest((rows[0].service.pk, sha256(body).hexdigest()))]]):
+        counts.add(counts.Counted(*row) for row in rows)
+
+
 def forget_ids() -> None:
     Seen.objects.filter(at__lt=timezone.now() - IDS_KEPT).delete()
 
@@ -78,7 +85,7 @@ def _unseen(items: list[CountIn]) -> list[CountIn]:
     return [item for item in items if item.id in (None, "")] + [named[digest] for (digest,) in claimed]
 
 
-def _digest(item: CountIn) -> UUID:
+def _digest(item: object) -> UUID:
     return UUID(bytes=sha256(msgspec.json.encode(item)).digest()[:16])
 
 

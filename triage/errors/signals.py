@@ -19,4 +19,4 @@ class SpanCount(NamedTuple):
 service_created = Signal()  # service
 groups_merged = Signal()  # group: the one that remains; merged_ids
 masks_changed = Signal()
-spans_counted = Signal()  # rows: a list of `SpanCount`
+spans_counted = Signal()  # rows: a list of `SpanCount`; body: of the request, by which a repeat is known

@@ -83,13 +83,14 @@ def test_remembered_events_give_the_same_figures_and_expire(count, fail):
     assert (events()[-1], events(later=10)[-1]) == (31, 95)
 
 
-def test_spans_are_totals(api, client, slo):
+def test_spans_are_totals_and_count_once_if_sent_again(api, client, slo):
     key = api("POST", "services", {"name": "billing"}).json()["key"]
     spans = [
         {"kind": 2, "endTimeUnixNano": time.time_ns(), "status": {"code": code}} for code in (0, 1, 1, 2)
     ]
     body = {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
-    client.post("/v1/traces", body, "application/json", headers={"Authorization": f"Bearer {key}"})
+    for _ in range(2):
+        client.post("/v1/traces", body, "application/json", headers={"Authorization": f"Bearer {key}"})
     assert (slo()["total"], slo()["failures"]) == (4, 1)
 
 

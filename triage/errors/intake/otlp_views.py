@@ -32,7 +32,7 @@ def logs(request: HttpRequest) -> HttpResponse:
     export, body = _begin(request)
     with bodies.room_for(body):
         export.read_logs(_parse(body, ExportLogsServiceRequest(), export.as_json))
-        return _finish(export)
+        return _finish(export, body)
 
 
 @public
@@ -42,7 +42,7 @@ def traces(request: HttpRequest) -> HttpResponse:
     export, body = _begin(request)
     with bodies.room_for(body):
         export.read_spans(_parse(body, ExportTraceServiceRequest(), export.as_json))
-        return _finish(export)
+        return _finish(export, body)
 
 
 def _begin(request: HttpRequest) -> tuple[Export, bytes]:
@@ -67,11 +67,11 @@ def _parse(body: bytes, message: M, as_json: bool) -> M:
     return message
 
 
-def _finish(export: Export) -> HttpResponse:
+def _finish(export: Export, body: bytes) -> HttpResponse:
     # Events come first and alone: new groups are committed by themselves, and a repeat stores no event twice.
     if store.store(export.events) < len(export.events):
         store.add_message_ids(export.events)
     if counts := export.counts:
         with transaction.atomic():
-            spans_counted.send(Export, rows=counts)
+            spans_counted.send(Export, rows=counts, body=body)
     return HttpResponse(b"{}", content_type=_JSON) if export.as_json else HttpResponse(content_type=_PROTOBUF)
