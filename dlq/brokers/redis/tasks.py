@@ -27,20 +27,25 @@ _SUFFIX = re.compile(r"\W{1,8}\d{1,3}|_{1,8}\d{1,3}")
 _KEPT = ("correlation_id", "reply_to", "message_id")
 
 # Tasks stay in the list until they are stored, so a collector's death leaves nothing to reclaim.
-# Those that it already holds are passed over.
-_PEEK = """
-local found, size = {}, 0
-while #found < tonumber(ARGV[1]) and size < tonumber(ARGV[2]) do
-  local item = redis.call('LINDEX', KEYS[1], -1 - ARGV[3] - #found)
+# Those that it holds are passed over by their number, which is right only while the first is still the oldest.
+_OLDEST = "local function oldest() return redis.sha1hex(redis.call('LINDEX', KEYS[1], -1) or '') end"
+_HELD = f"""{_OLDEST}
+local held = tonumber(ARGV[1])
+local in_place = held == 0 or oldest() == ARGV[2]
+"""
+_PEEK = f"""{_HELD}
+local found, size = {{}}, 0
+while in_place and #found < tonumber(ARGV[3]) and size < tonumber(ARGV[4]) do
+  local item = redis.call('LINDEX', KEYS[1], -1 - held - #found)
   if not item then break end
   found[#found + 1] = item
   size = size + #item
 end
 return found
 """
+_BACKLOG = f"{_HELD} return math.max(0, redis.call('LLEN', KEYS[1]) - (in_place and held or 0))"
 # Another collector may have removed some of them already.
-_REMOVE = """
-local function oldest() return redis.sha1hex(redis.call('LINDEX', KEYS[1], -1) or '') end
+_REMOVE = f"""{_OLDEST}
 local digest = oldest()
 for _, stored in ipairs(ARGV) do
   if digest == stored then
@@ -63,29 +68,34 @@ class TaskReceiver(Receiver):
     def __init__(self, link: Link, queue: str) -> None:
         self._link = link
         self._queue = queue
-        self._held = 0
+        self._held: list[str] = []  # digests, oldest first
 
     def fetch(self, limit: int, seconds: float) -> list[Delivery]:
         give_up = time.monotonic() + seconds
-        while not (items := self._link.call("EVAL", _PEEK, 1, self._queue, limit, BATCH_BYTES, self._held)):
+        while not (items := self._past_held(_PEEK, limit, BATCH_BYTES)):
             if (left := give_up - time.monotonic()) <= 0:
                 break
             time.sleep(min(left, POLL_SECONDS))
-        self._held += len(items)
-        return [_delivery(item) for item in items]
+        deliveries = [_delivery(item) for item in items]
+        self._held += [delivery.receipt for delivery in deliveries]
+        return deliveries
 
     def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
         self._link.call("EVAL", _REMOVE, 1, self._queue, *(delivery.receipt for delivery in deliveries))
-        self._held -= len(deliveries)
+        del self._held[: len(deliveries)]
 
     def hold(self, seconds: float) -> None:
         time.sleep(seconds)
 
     def backlog(self) -> int:
-        return max(0, int(self._link.call("LLEN", self._queue)) - self._held)
+        return int(self._past_held(_BACKLOG))
 
     def close(self) -> None:
         self._link.close()
+
+    def _past_held(self, script: str, *arguments: int) -> Any:
+        first = self._held[0] if self._held else ""
+        return self._link.call("EVAL", script, 1, self._queue, len(self._held), first, *arguments)
 
 
 def _delivery(item: bytes) -> Delivery:

@@ -119,6 +119,25 @@ def test_a_list_keeps_what_is_no_task_and_two_collectors_lose_nothing(rig):
     assert rig.client.lrange(queue, 0, -1) == [b"\xff garbage", b"third"]
 
 
+@pytest.mark.parametrize("removed", [0, 1, 2, 3])
+def test_a_list_is_drained_in_order_though_another_collector_removes_what_one_holds(rig, removed):
+    queue, bodies = unique("celery.dlq"), [b"%d" % n for n in range(10)]
+    rig.client.lpush(queue, *bodies)
+    broker = brokers.connect(rig.url, queue, {})
+    with closing(broker.receiver()) as one, closing(broker.receiver()) as other:
+        held = one.fetch(2, 0)
+        stored = [*held, *collect(other, removed)]
+        backlog = one.backlog()
+        for _ in range(10):  # as a collector does in a backlog
+            following = one.fetch(2, 0)
+            one.acknowledge(held)
+            stored += (held := following)
+    assert rig.client.llen(queue) == 0
+    expected = [*bodies[:2], *bodies[:removed], *bodies[max(2, removed) :]]
+    assert [delivery.message.body for delivery in stored] == expected
+    assert backlog >= 10 - max(2, removed)
+
+
 def test_the_documented_permissions_are_enough(rig):
     commands = (
         "select type scan xinfo xgroup|create xreadgroup xautoclaim xack xpending xrange xrevrange xadd"
