@@ -24,6 +24,7 @@ _POLL_SECONDS = 0.5
 
 class _Held(NamedTuple):
     batch: list[Delivery]
+    fetched_at: datetime
     storing: Future[None]
 
 
@@ -72,11 +73,13 @@ class Collector(threading.Thread):
                 next_look, looked_at = time.monotonic() + _POLL_SECONDS, timezone.now()
                 self.backlog = receiver.backlog()
             batch = receiver.fetch(BATCH, 0 if self._held else _POLL_SECONDS)
+            fetched_at = timezone.now()
             read = self.database.submit(deliveries.read, batch) if batch else None
             if not self._finish(receiver, deliveries):
                 return
             if batch:
-                self._held = _Held(batch, self.database.submit(deliveries.store, batch, read))
+                storing = self.database.submit(deliveries.store, batch, fetched_at, read)
+                self._held = _Held(batch, fetched_at, storing)
             if len(batch) < BATCH and not self._finish(receiver, deliveries):
                 return
             self.backlog = max(0, self.backlog - len(batch))
@@ -88,7 +91,7 @@ class Collector(threading.Thread):
     def _finish(self, receiver: Receiver, deliveries: Deliveries) -> bool:
         """Hold the batch until it is stored, or we must stop. Giving it back would use up its delivery limit."""
         while self._held:
-            batch, storing = self._held
+            batch, fetched_at, storing = self._held
             while not wait([storing], timeout=1).done:
                 receiver.hold(0.01)
             if (error := storing.exception()) is None:
@@ -101,5 +104,5 @@ class Collector(threading.Thread):
             receiver.hold(1)
             if self.stop.is_set():
                 return False
-            self._held = _Held(batch, self.database.submit(deliveries.store, batch))
+            self._held = _Held(batch, fetched_at, self.database.submit(deliveries.store, batch, fetched_at))
         return True

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from datetime import datetime
 
 import structlog
 from django.db import connection
@@ -34,18 +35,20 @@ class Deliveries:
             arrivals = [Arrival(each, conventions.read(each.message, options)) for each in deliveries]
             return prepare(self._source, arrivals)
 
-    def store(self, deliveries: Sequence[Delivery], read: Future[list[Letter]] | None = None) -> None:
+    def store(
+        self, deliveries: Sequence[Delivery], fetched_at: datetime, read: Future[list[Letter]] | None = None
+    ) -> None:
         """One bad message stops nothing: halve the batch until it is alone, then store it unread."""
         try:
-            self._store(read.result() if read else self.read(deliveries))
+            self._store(read.result() if read else self.read(deliveries), fetched_at)
         except _NOT_THE_MESSAGE:
             raise
         except Exception as error:  # noqa: BLE001
             if half := len(deliveries) // 2:
-                self.store(deliveries[:half])
-                self.store(deliveries[half:])
+                self.store(deliveries[:half], fetched_at)
+                self.store(deliveries[half:], fetched_at)
             else:
-                self._store_unread(deliveries[0], error)
+                self._store_unread(deliveries[0], fetched_at, error)
 
     def doubt(self, deliveries: Sequence[Delivery]) -> None:
         """Storing them failed, but the commit may have happened before the connection broke."""
@@ -53,21 +56,24 @@ class Deliveries:
         for delivery in deliveries:
             delivery.redelivered = True
 
-    def _store_unread(self, delivery: Delivery, error: Exception) -> None:
+    def _store_unread(self, delivery: Delivery, fetched_at: datetime, error: Exception) -> None:
         # Only the type is logged, since the text may quote the message.
         name = self._source.name
         log.error("unreadable message", source=name, error=type(error).__name__)
         unreadable = Error("triage.unreadable", f"A message in {name} could not be understood")
         with _reconnecting():
             letters = prepare(self._source, [Arrival(delivery, Reading(error=unreadable, explained=False))])
-        self._store(letters)
+        self._store(letters, fetched_at)
 
-    def _store(self, letters: list[Letter]) -> None:
+    def _store(self, letters: list[Letter], fetched_at: datetime) -> None:
         """A quorum queue calls even a first delivery "redelivered" if another quorum queue dead-lettered it.
 
         The broker does not deliver a message twice on one connection, so a letter equal to one of this
         connection's firsts is its twin, not its duplicate.
         """
+        for letter in letters:
+            # One that states no time got that of its reading, and fetches are not always read in order.
+            letter.failed_at = min(letter.failed_at, fetched_at)
         doubtful = [letter for letter in letters if not letter.identified]
         for letter in doubtful:
             letter.redelivered &= letter.identity not in self._firsts

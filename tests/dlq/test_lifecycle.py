@@ -30,6 +30,10 @@ def run(kind, **settings):
     return engine.work(engine.request(kind, **settings))
 
 
+def store(source, deliveries):
+    Deliveries(source).store(deliveries, timezone.now())
+
+
 def test_a_skip_is_undone_by_reopening_what_it_touched(source):
     engine.push(*[{"body": "x"}] * 5)
     earlier = run("skip", ids=[Entry.objects.earliest("id").pk])
@@ -92,8 +96,8 @@ def test_a_redelivery_without_identity_is_kept_marked_and_left_out(source, http_
     def delivery(count, redelivered):
         return Delivery(Message(b"x", headers=[Header("x-delivery-count", count)]), redelivered=redelivered)
 
-    Deliveries(source).store([delivery(b"0", False)])
-    Deliveries(source).store([delivery(b"1", True), Delivery(Message(b"other"), redelivered=True)])
+    store(source, [delivery(b"0", False)])
+    store(source, [delivery(b"1", True), Delivery(Message(b"other"), redelivered=True)])
     assert list(Entry.objects.order_by("id").values_list("possible_duplicate", flat=True)) == [
         False,
         True,
@@ -105,13 +109,13 @@ def test_a_redelivery_without_identity_is_kept_marked_and_left_out(source, http_
 
 def test_a_reused_offset_with_other_contents_is_stored(source):
     for body in (b"before", b"before", b"after the topic was made again"):
-        Deliveries(source).store([Delivery(Message(body), identity="orders-dlt:0:7")])
+        store(source, [Delivery(Message(body), identity="orders-dlt:0:7")])
     assert Entry.objects.count() == 2
 
 
 def test_a_message_that_breaks_its_reader_is_stored_raw_beside_its_neighbours(source):
     with mock.patch("dlq.conventions.read", lambda m, options: read(m) if m.body != b"3" else 1 / 0):
-        Deliveries(source).store([Delivery(Message(b"%d" % n)) for n in range(7)])
+        store(source, [Delivery(Message(b"%d" % n)) for n in range(7)])
     stored = list(Revision.objects.order_by("entry_id"))
     assert [revision.message.body for revision in stored] == [b"%d" % n for n in range(7)]
     assert (stored[3].error_type, stored[3].entry.group.error_class) == ("triage.unreadable", "unknown")
