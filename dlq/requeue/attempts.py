@@ -19,7 +19,6 @@ _ATTEMPT = {
     "revision": "int4",
     "destination": "varchar",
 }
-_STILL_OURS = f"SELECT count(*) FROM dlq_entry WHERE id = {sql.any_id('%s')} AND action_id + 0 = %s"
 
 
 def commit(lease: Lease, planned: Action, batch: Batch, unrecorded: Sequence[Batch]) -> None:
@@ -43,7 +42,7 @@ def _may_leave(action: Action, batch: Batch) -> bool:
     if switches.stopped_among([batch.source.pk]):
         return False
     batch.source.lock()  # no bounce is stored from here until the attempts are committed
-    if sql.rows(_STILL_OURS, [sql.id_array(batch.ids), action.pk])[0][0] != len(batch.entries):
+    if not queue.still_has(action, batch.ids):
         return False
     if action.kind != Kind.GIVE_BACK and (blocked := queue.blocked(batch.entries, action.pk)):
         queue.hold_keys(action, [entry for entry in batch.entries if entry.id in blocked])

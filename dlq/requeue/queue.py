@@ -1,8 +1,11 @@
 """Which of an action's entries go next: oldest first, and one key's in order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import NamedTuple
+
+from django.db import transaction
 
 from dlq.models import Action, Entry
 from triage import sql
@@ -24,6 +27,8 @@ class Queued(NamedTuple):
 
 
 COLUMNS = ", ".join(Queued._fields)
+# For entries found by id. Any plainer test lets the planner read the whole index of queued entries instead.
+_OF_ACTION = "coalesce(action_id, 0) = %(action)s"
 
 
 def head(action: Action, limit: int, not_of_sources: Sequence[int], but: Sequence[int] = ()) -> list[Queued]:
@@ -39,6 +44,11 @@ def head(action: Action, limit: int, not_of_sources: Sequence[int], but: Sequenc
 def is_empty(action: Action) -> bool:
     query = "SELECT FROM dlq_entry WHERE action_id = %s ORDER BY action_id, held, failed_at, id LIMIT 1"
     return not sql.run(query, [action.pk])
+
+
+def still_has(action: Action, ids: Sequence[int]) -> bool:
+    query = f"SELECT count(*) FROM dlq_entry WHERE id = {sql.any_id('%(ids)s')} AND {_OF_ACTION}"
+    return bool(sql.rows(query, {"ids": sql.id_array(ids), "action": action.pk})[0][0] == len(ids))
 
 
 def first_of_each_key(entries: Sequence[Queued]) -> list[Queued]:
@@ -61,7 +71,7 @@ def blocked(entries: Sequence[Queued], action_id: int = 0) -> dict[int, int]:
     ranges = " UNION ALL ".join(
         f"(SELECT key_hash, failed_at, id FROM dlq_entry WHERE key_hash = ANY((TABLE keys)::int8[])"
         f" AND action_id {holder}"
-        " AND (state IN ('queued', 'unknown') OR (state = 'open' AND attempt_count > 0)) OFFSET 0)"
+        " AND (state IN ('queued', 'unknown') OR (state = 'open' AND attempt_count > 0)) ORDER BY key_hash)"
         for holder in ("IS NULL", "< %(action)s", "> %(action)s")
     )
     query = f"""
@@ -69,7 +79,8 @@ def blocked(entries: Sequence[Queued], action_id: int = 0) -> dict[int, int]:
         SELECT DISTINCT ON (key_hash) * FROM ({ranges}) holders ORDER BY key_hash, failed_at, id
     """
     keys = sql.id_array({entry.key_hash for entry in keyed if entry.key_hash is not None})
-    first = {key: (at, id_) for key, at, id_ in sql.rows(query, {"keys": keys, "action": action_id})}
+    with _by_index_order():
+        first = {key: (at, id_) for key, at, id_ in sql.rows(query, {"keys": keys, "action": action_id})}
     return {
         entry.id: blocker[1]
         for entry in keyed
@@ -79,8 +90,24 @@ def blocked(entries: Sequence[Queued], action_id: int = 0) -> dict[int, int]:
 
 def hold_keys(action: Action, entries: Sequence[Queued]) -> None:
     """Set aside all that the action has with these entries' keys, until its next wave."""
-    keys = [entry.key_hash for entry in entries]
-    Entry.objects.filter(action=action, state="queued", key_hash__in=keys, held=False).update(held=True)
+    query = f"""
+        UPDATE dlq_entry SET held = true WHERE {_OF_ACTION} AND id = ANY(ARRAY(
+            SELECT id FROM dlq_entry WHERE key_hash = {sql.any_id("%(keys)s")} AND action_id = %(action)s
+                AND state = 'queued' AND NOT held ORDER BY key_hash
+        ))
+    """
+    keys = sql.id_array({entry.key_hash for entry in entries if entry.key_hash is not None})
+    with _by_index_order():
+        sql.run(query, {"keys": keys, "action": action.pk})
+
+
+@contextmanager
+def _by_index_order() -> Iterator[None]:
+    """Make `ORDER BY` choose the index. To old statistics, that of all queued entries looks empty and so best."""
+    with transaction.atomic(savepoint=False):
+        sql.run("SET LOCAL enable_sort = off")
+        yield
+        sql.run("SET LOCAL enable_sort = DEFAULT")
 
 
 def first_held(action: Action) -> list[Queued]:
@@ -101,8 +128,8 @@ def line_up(action: Action) -> None:
     if not action.stepwise:
         Entry.objects.filter(action=action, held=True).update(held=False)
         return
-    query = """
-        UPDATE dlq_entry SET held = NOT held WHERE action_id + 0 = %(action)s AND id = ANY(ARRAY(
+    query = f"""
+        UPDATE dlq_entry SET held = NOT held WHERE {_OF_ACTION} AND id = ANY(ARRAY(
             SELECT id FROM (
                 SELECT id, held, row_number() OVER (run ORDER BY failed_at, id) > 1
                     AND count(*) OVER run <= %(most)s AS behind
