@@ -17,11 +17,12 @@ from dlq.requeue import batch, queue, sending, watch, waves
 from dlq.requeue.batch import Batch
 from dlq.requeue.queue import Queued
 from dlq.requeue.turn import Turn
+from triage.problems import Problem
 from triage.resilience import Bucket
 
 _POLL = 0.5
 _LOOK_AHEAD = 100
-# Then other actions and sources get a turn. Bounces, a pause and the kill switch are checked for each batch.
+# Then other actions and sources get a turn. A pause and the kill switch are checked for each batch.
 _STREAM_SECONDS = 1
 
 
@@ -39,7 +40,12 @@ def step(lease: Lease, action: Action, turn: Turn) -> float:
             if held.first_wave == action.first_wave:
                 waves.start(held, ramp[-1].wave.number + 1 if ramp else action.first_wave)
         return 0
-    return _watch(lease, action, ramp[-1]) if ramp[-1].wave.sent_at else _send(lease, action, ramp[-1], turn)
+    if ramp[-1].wave.sent_at:
+        return _watch(lease, action, ramp[-1])
+    try:
+        return _send(lease, action, ramp[-1], turn)
+    except Problem as problem:  # such as credentials that cannot be read
+        return _halt(lease, action, str(problem))
 
 
 def _ramp(action: Action) -> list[WaveProgress]:
@@ -103,7 +109,7 @@ def _is_first(action: Action, wave: Wave) -> bool:
 
 
 def _stream(action: Action, wave: Wave, source: Source) -> Iterator[Batch]:
-    """Batches at full speed. Each is asked for while the one before it is being sent."""
+    """Batches at full speed. Each is asked for, and bounces are counted, while the one before it is being sent."""
     until = time.monotonic() + _STREAM_SECONDS
     in_flight: list[int] = []
     while head := _head(action, source, in_flight):

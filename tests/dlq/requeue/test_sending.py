@@ -7,7 +7,7 @@ from django.db import OperationalError
 
 from dlq.actions import progress
 from dlq.brokers.http import HTTP
-from dlq.models import Action, Entry
+from dlq.models import Action, Entry, Source
 from dlq.requeue import attempts, batch
 from tests.dlq import engine
 
@@ -47,6 +47,13 @@ def test_a_fault_in_making_the_next_batch_loses_no_outcome(action):
     with on_call(batch, "make", 3, lambda _: 1 / 0), pytest.raises(ZeroDivisionError):
         engine.work(action)
     assert counts(Action.objects.get()) == {"sent": 2 * SIZE, "waiting": 2 * SIZE}
+
+
+def test_credentials_that_cannot_be_read_halt_with_the_reason_and_send_nothing(action):
+    Source.objects.update(credentials="from another secret key")
+    assert counts(engine.work(action)) == {"waiting": 4 * SIZE}
+    assert action.state == "halted"
+    assert "secret key" in action.reason
 
 
 def test_a_commit_that_fails_after_it_happened_is_rescued(action, http_service):
