@@ -5,6 +5,7 @@ times faster than parsing it, so each parsed trace leaves a mould: its text, les
 """
 
 import re
+from itertools import islice
 from typing import NamedTuple
 
 from triage.diagnosis import stacks
@@ -15,6 +16,7 @@ _TO_SHAPE = bytes.maketrans(b"123456789abcdefABCDEF", b"0" * 21)
 _ID = re.compile(r"[0-9a-fA-F]{8,}(?:-[0-9a-fA-F]{4,12})*|([0-9]+)")
 _MOST_MOULDS = 512
 _LONGEST = 16_000
+_MOST_IDS = 64  # each takes some 300 bytes to remember
 
 
 class _Mould(NamedTuple):
@@ -34,11 +36,11 @@ def parse(stack: str) -> list[list[Link]]:
     if (mould := _moulds.get(shape)) and (chain := _cast(mould, stack)):
         return [chain]
     chains = stacks.parse(stack)
-    if len(chains) > 1 or not chains[0]:
+    if len(chains) > 1 or not chains[0] or not (mould := _mould_of(stack, chains[0])):
         return chains
     if len(_moulds) >= _MOST_MOULDS:
         _moulds.clear()
-    mould = _moulds[shape] = _mould_of(stack, chains[0])
+    _moulds[shape] = mould
     return [_cast(mould, stack)]  # callers change their links, so the mould keeps its own
 
 
@@ -56,14 +58,16 @@ def _cast(mould: _Mould, stack: str) -> list[Link]:
     ]
 
 
-def _mould_of(stack: str, chain: list[Link]) -> _Mould:
+def _mould_of(stack: str, chain: list[Link]) -> _Mould | None:
     links, rest = [], stack + "\n"
     for link in chain:
         if place := _place_of(link, rest):
             # A wrapper's message often quotes its cause's, which must not be found there.
             rest = rest[: place.start] + "\0" * len(link.message) + rest[place.stop :]
         links.append((link, place))
-    ids = [found for _, place in links if place for found in _ID.finditer(stack, place.start, place.stop)]
+    every = (found for _, place in links if place for found in _ID.finditer(stack, place.start, place.stop))
+    if len(ids := list(islice(every, _MOST_IDS + 1))) > _MOST_IDS:
+        return None
     edges = sorted(edge for found in ids for edge in found.span())
     around = zip([0, *edges[1::2]], [*edges[::2], len(stack)], strict=True)
     fixed = [(start, stack[start:stop]) for start, stop in around]

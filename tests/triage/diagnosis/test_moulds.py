@@ -1,5 +1,6 @@
 import random
 import re
+import tracemalloc
 from unittest import mock
 
 import pytest
@@ -35,3 +36,15 @@ def test_a_trace_with_other_ids_is_not_parsed_again(trace):
     moulds.parse(trace)[0][0].type = "changed by a caller"
     with mock.patch.object(stacks, "parse", side_effect=AssertionError):
         assert moulds.parse(other) == expected
+
+
+def test_a_message_that_lists_many_ids_is_not_remembered():
+    traces = [f"KeyError: no stock for {list(range(count))}" for count in range(2_500, 2_510)]
+    stacks.parse(traces[0])
+    tracemalloc.start()
+    try:
+        assert all(moulds.parse(trace) == stacks.parse(trace) for trace in traces)
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 2 * sum(map(len, traces))
