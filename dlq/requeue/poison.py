@@ -3,12 +3,13 @@
 from datetime import datetime
 
 import msgspec
+from django.db import transaction
 from django.db.models import Exists, OuterRef
 
 from dlq.models import Attempt, Entry, Outcome, Source, State
 from triage.diagnosis.types import ErrorClass
-from triage.errors import grouping
-from triage.errors.models import Fingerprint, Group
+from triage.errors import grouping, tallies
+from triage.errors.models import Fingerprint, Group, Rollup
 
 RULE = "It failed every automatic retry while others of its source succeeded"
 _FAILED = (Outcome.BOUNCED, Outcome.REFUSED)
@@ -39,6 +40,17 @@ def _poison_twin(source: Source, group_id: int, at: datetime) -> int:
     error = msgspec.structs.replace(
         sample, stated_class=ErrorClass.POISON, stated_fingerprint=(f"poison {group_id}",)
     )
-    twin_id = grouping.place([error], [at], f"source {source.name}")[0].group_id
-    Group.objects.filter(pk=twin_id).update(error_class=ErrorClass.POISON, rule=RULE)
-    return twin_id
+    (twin,) = grouping.place([error], [at], f"source {source.name}")
+    # The place may be another cause's group, by a merge or an overflow, and a person's choice stands.
+    own = Fingerprint.objects.filter(value=twin.root.fingerprint).values("id")
+    made_for_it = Group.objects.filter(pk=twin.group_id, first_fingerprint__in=own)
+    if made_for_it.exclude(rule=RULE).exclude(class_by=Group.ClassBy.PERSON).exists():
+        _call_poison(twin.group_id)
+    return twin.group_id
+
+
+@transaction.atomic
+def _call_poison(group_id: int) -> None:
+    tallies.lock()
+    tallies.unfold(Rollup.objects.filter(group=group_id))
+    Group.objects.filter(pk=group_id).update(error_class=ErrorClass.POISON, rule=RULE)
