@@ -9,7 +9,8 @@ from tests.servers.kafka import KafkaRig
 from tests.servers.rabbitmq import RabbitRig
 from tests.servers.stack import Stack
 
-EACH_ROUND = 500
+# One batch, or several that overlap.
+ROUNDS = (500, 3_000)
 
 
 def run(minutes: float, seed: int = 1) -> None:
@@ -22,9 +23,10 @@ def run(minutes: float, seed: int = 1) -> None:
         ends = time.monotonic() + 60 * minutes
         while time.monotonic() < ends:
             for incident in incidents.values():
+                count = incident.random.choice(ROUNDS)
                 for phase in (incident.collect_through, incident.requeue_through):
                     fault = incident.random.choice(sorted(incident.faults))
-                    phase(fault, EACH_ROUND)
+                    phase(fault, count)
                     struck[fault] += 1
         print(f"{struck.total()} faults: {dict(struck)}", flush=True)
         for name, incident in incidents.items():

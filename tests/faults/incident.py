@@ -18,6 +18,8 @@ from tests.servers.stack import wait_for
 
 # Longer than any send takes here, and short enough that a rescue does not dominate the run.
 QUICK_RESCUE = {"TRIAGE_LEASE_SECONDS": "4"}
+# Messages that move in a second, so that a fault may strike in any batch of a large round.
+ROUGHLY_A_SECOND = 15_000
 
 _MISCOUNTED = """
     SELECT source_id, group_id, state FROM (
@@ -95,7 +97,7 @@ class Incident:
             self.rig.publish(self.rig.queue, bodies, headers=[("original-topic", self.rig.origin)])
         else:
             self.rig.dead_letter(bodies)
-        self.strike(fault, 0.06)
+        self.strike(fault, max(0.06, count / ROUGHLY_A_SECOND))
         wait_for(lambda: self._stored() == self.published, 120, f"every entry after {fault}")
 
     def _publish_durably(self, bodies):
@@ -123,7 +125,7 @@ class Incident:
             while not connection.execute(started).rowcount:
                 assert time.monotonic() < deadline, self.desk.action(action_id)
                 time.sleep(0.002)
-        self.strike(fault, 0.02)
+        self.strike(fault, max(0.02, count / ROUGHLY_A_SECOND))
         wait_for(lambda: self._state_of(action_id) in ("done", "halted"), 180, f"the action after {fault}")
         if self._state_of(action_id) == "halted":
             self.desk.control(action_id, "cancel")
