@@ -54,6 +54,11 @@ def test_rabbitmq(own_stack, own_rabbitmq):
     relay.close()
 
 
+def test_a_backlog_of_batches_that_overlap(own_stack, own_rabbitmq):
+    incident = Incident(own_stack, RabbitRig(own_rabbitmq, "quorum"), SEED)
+    play(incident, ["cut database", "kill collect"], ["cut database", "kill worker"], 3_000)
+
+
 def test_kafka(own_stack, tmp_path):
     server = KafkaServer(tmp_path).start()
     try:
