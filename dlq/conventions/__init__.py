@@ -39,9 +39,11 @@ def read(message: Message, options: Mapping[str, str] = _NO_OPTIONS) -> Reading:
 def strip(message: Message, reading: Reading, options: Mapping[str, str] = _NO_OPTIONS) -> Message:
     """What to send on a requeue. Left on, retry counters would send the next failure straight back."""
     names = [header.name for header in message.headers]
-    bookkeeping = plan_for((*names, *message.properties), options).bookkeeping
-    kept = [header for header in message.headers if header.name not in bookkeeping]
-    return Message(message.body, message.key, kept, message.properties)
+    plan = plan_for((*names, *message.properties), options)
+    kept = [header for header in message.headers if header.name not in plan.bookkeeping]
+    original = message.header(plan.key) if plan.key else None
+    key = (original.value or None) if original else message.key
+    return Message(message.body, key, kept, message.properties)
 
 
 def show(header: Header) -> tuple[str, str]:

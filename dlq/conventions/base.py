@@ -32,6 +32,7 @@ class Convention(Struct, frozen=True, kw_only=True):
     error_code: Names = ()
     failed_at: Names = ()  # ISO 8601, or seconds or milliseconds since 1970
     deliveries: Names = ()
+    key: str = ""  # the header that keeps the key, if the dead letter gets another; empty there means null
     # Headers that hold big-endian integers, with their sizes in bytes. All other numbers are decimal text.
     binary: Mapping[str, tuple[int, ...]] = {}
     newest_first: bool = False  # of a repeated header, the first is the newest

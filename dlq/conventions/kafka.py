@@ -191,7 +191,7 @@ def _read_first_hop(reading: Reading, message: Message) -> None:
             reading.partition, reading.position = index, f"{index}:{int(text(offset))}"
 
 
-def _karafka(prefix: str) -> Convention:
+def _karafka(prefix: str, key: str = "") -> Convention:
     fields = ("topic", "partition", "offset", "consumer_group", "attempts", "trace_id")
     return Convention(
         name="karafka",
@@ -202,7 +202,8 @@ def _karafka(prefix: str) -> Convention:
         offset=(f"{prefix}offset",),
         consumer=(f"{prefix}consumer_group",),
         deliveries=(f"{prefix}attempts",),
-        strip=tuple(prefix + field for field in fields),
+        key=key,
+        strip=tuple(prefix + field for field in fields) + ((key,) if key else ()),
         ambiguous=True,
     )
 
@@ -226,6 +227,7 @@ CONVENTIONS = (
     _smallrye("smallrye", "dead-letter-"),
     _smallrye("smallrye-retry", "delayed-retry-"),
     _karafka("source_"),
-    _karafka("original_"),
+    # Before 2.5 a dead letter's key is the number of the partition that it came from.
+    _karafka("original_", key="original_key"),
     WATERMILL,
 )

@@ -45,6 +45,7 @@ _REMEMBERED_SIZE = 4096
 class Plan(Struct, frozen=True):
     conventions: tuple[Convention, ...]  # each narrowed to the headers that are there
     bookkeeping: frozenset[str]
+    key: str  # the header that holds the key to requeue with, if there is one
     message_id: Names
     correlation_id: Names
     trace_id: Names
@@ -67,6 +68,7 @@ def _plan(names: Names, mapped: tuple[str | None, ...]) -> Plan:
     return Plan(
         tuple(_narrow(entry, present) for entry in marked),
         frozenset(bookkeeping | {ATTEMPT_HEADER}),
+        next((entry.key for entry in marked if entry.key and entry.key in present), ""),
         *(tuple(loose[n] for n in ids if n in loose) for ids in (_MESSAGE_IDS, _CORRELATION_IDS, _TRACE_IDS)),
     )
 

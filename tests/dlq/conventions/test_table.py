@@ -130,6 +130,21 @@ def test_a_convention_is_read_and_only_its_headers_are_stripped(name):
     assert strip(dead, reading) == Message(b"{}", b"k", OWN)
 
 
+@pytest.mark.parametrize(("kept", "key"), [(b"order-7", b"order-7"), (b"\xff\x01", b"\xff\x01"), (b"", None)])
+def test_old_karafka_is_requeued_with_the_key_that_it_replaced(kept, key):
+    written = headers("original_", *PLACE, ("consumer_group", "billing"), ("attempts", "3"))
+    dead = Message(b"{}", b"3", [*OWN, *written, Header("original_key", kept)])
+    assert (read(dead).convention, read(dead).partition) == ("karafka", 3)
+    assert strip(dead, read(dead)) == Message(b"{}", key, OWN)
+
+
+def test_a_key_is_replaced_only_by_one_that_karafka_kept():
+    own = [Header("original_key", b"photo.jpg")]
+    for mark, kept in (("source_attempts", own), ("original_topic", own), ("original_attempts", [])):
+        dead = Message(b"{}", b"k", [*kept, Header(mark, b"3")])
+        assert strip(dead, read(dead)) == Message(b"{}", b"k", kept)
+
+
 @pytest.mark.parametrize("name", ["x-original-topic", "original_topic", "originalTopic", "Original-Queue"])
 def test_plain_headers_are_known_in_their_usual_spellings(name):
     assert read(message((name, "orders"))).origin == "orders"
