@@ -39,6 +39,10 @@ _JACKSON_CHAIN = r"reference chain: (?P<name>[^\n)]*+)"
 _PROPERTY_PATH = r"propertyPath=['\"]?(?P<name>[\w.\[\]<>-]*+)"
 _PLACEHOLDER = r"(?:\?|\$\d|%[s(]|(?<=[ (,])[:@]\w)"
 _CRLF = r"(?:\r?\n|\\{1,8}+r\\{1,8}+n)"
+_YUP = (
+    r"(?<![\w.\[\]-])(?P<name>[\w.\[\]-]++) must "
+    r"(?:be a `\w++` type, but the final|match the configured type\. The validated) value was: `"
+)
 ECHOES = (
     # Spring
     _echo(
@@ -89,6 +93,9 @@ ECHOES = (
         rf'(?:"|&quot;)(?P<name>[^"&\\\n]{{1,300}}+){_QUOTE} with value {_QUOTE}',
         rf"{_CLOSING_QUOTE} (?:fails|matches)\b",
     ),
+    # Yup, which gives the value as it came too, if a cast changed it
+    _echo("` (cast from", rf"{_YUP}[^\n]{{0,200}}?` \(cast from the value `", r"`(?=\)\.)"),
+    _echo("value was: `", rf"{_YUP}(?!NaN`)", r"`(?=\.(?!\w)| \(cast from|\Z)"),
     # Mongoose
     _echo("Path `", r"Path `(?P<name>[^`\n]{1,300}+)` \(`?", r"`?(?:, length \d++)?\)(?= is |\.?\Z)"),
     _echo("for path `", r"for path `(?P<name>[^`\n]{1,300}+)` with value `", rf"`(?=, |{_LINE_END})"),

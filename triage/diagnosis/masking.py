@@ -7,7 +7,7 @@ from typing import Any
 
 from triage.diagnosis.labels import HOLDERS, secret_holders
 from triage.diagnosis.secret_echoes import mask_echoes
-from triage.diagnosis.secret_fields import MAX_NAME, mask_fields, mask_pairs
+from triage.diagnosis.secret_fields import MAX_NAME, mask_fields, mask_pairs, mask_queries, mask_scala_maps
 from triage.diagnosis.secret_values import MASK, is_card, mask_values
 
 __all__ = ["DEFAULT_MASKER", "MASK", "Masker"]
@@ -83,6 +83,10 @@ class Masker:
             return text
         if " " in text or "=" in text or ";" in text:
             text = mask_echoes(text, self._is_secret_path)
+            if ">" in text and "Map(" in text:
+                text = mask_scala_maps(text, self._secret_in_text)
+            if "?" in text and ("key=" in text or "code=" in text):
+                text = mask_queries(text, lambda name: (name,) in self._exempt)
         if _NAME_HINT.search(text):
             text = mask_fields(text, self._secret_in_text, self.names_secret)
         if "[" in text and ("[(" in text or "[[" in text or "[\n" in text):

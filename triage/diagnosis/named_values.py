@@ -11,9 +11,9 @@ ENTITY = r"&(?:quot|apos|#0?3[49]|#x2[27]);|%22|\\++u002[27]"
 QUOTE = rf"""(?:\\*+["'`]|{ENTITY})"""
 NAMED = re.compile(
     r"<(?:[\w.-]{1,60}+:)?(?P<tag>[^\W\d][\w.-]{0,200}+)(?=(?P<attributes>(?:\s[^<>]{0,500}+)?(?<!/)>))"
-    rf"""|(?<![\w.-])(?<!nexpected )(?:u002[27])?+(?P<name>[\w.-]++)(?=[\]\\"'`&%=:\s])\]?(?P<quote>{QUOTE})?\]?"""
+    rf"""|(?<![\w.-])(?<!nexpected )(?:u002[27])?+(?P<name>[\w.-]++)(?=[\]\\"'`&%=:\s])\]?(?P<quote>""|{QUOTE})?\]?"""
     r"(?:(?(quote)\s*+|[ \t]*+)(?:=>|=(?!=)|:(?!:|//))|%3[AD]|\\++u003d)(?P<gap>[ \t]*+)"
-    r"|[\"'](?P<spaced>\w{1,30}+(?: \w{1,30}+){1,4}+)(?P<spaced_quote>\\*+[\"'])[ \t]*+[:=][ \t]*+"
+    r"|[\"'](?P<spaced>\w{1,30}+(?: \w{1,30}+){1,4}+)(?P<spaced_quote>\"\"|\\*+[\"'])[ \t]*+[:=][ \t]*+"
     rf"|--(?P<flag>[\w-]{{1,60}}+)(?: (?!-)|{QUOTE},\s*+(?={QUOTE}(?!-)))"
 )
 _CLOSING_TAG = re.compile(r"<\\?/(?:[\w.-]{1,60}+:)?([\w.-]{1,201})")
@@ -22,6 +22,16 @@ _OPENING = re.compile(
     r"(?:\s|\\++[nrt])*+(?:(?:[bu]|(?:Some|Optional|Secret\w{0,9}+)\(|string\(\d++\) )?"
     rf"""(\\*+)(["'`])|({ENTITY})|([\[{{]))"""
 )
+# CSV doubles each quote. Only the name's own tells this opening from an empty string.
+_DOUBLED = re.compile(r'(?:(?<=\w"":)|(?<=\w"": ))""((?:[^"\\]++|\\""|\\.?)*+)')
+# YAML's | and > blocks, which run while lines keep the first one's indentation: as they are, and escaped.
+_BLOCK, _ESCAPED_BLOCK = [
+    re.compile(
+        rf"[|>][\d+-]{{0,2}}+(?: ++#{line})?(?: *+{end})++(?P<indent> ++){line}"
+        rf"(?:(?: *+{end})++(?P=indent){line})*+"
+    )
+    for end, line in ((r"\r?\n", r"[^\r\n]*+"), (r"(?:\\++r)?\\++n", r'(?:[^\\"\n]++|\\++[^rn])*+'))
+]
 _QUOTES = {quote: re.compile(rf"(?<!\\)(\\*+){quote}") for quote in "\"'`"}
 _BRACKET_OR_QUOTE = re.compile(r"""[\[\]{}]|(?<![\\\w])(\\*+)(["'])""")
 # Punctuation ends a bare value only where the next field or the surrounding syntax begins.
@@ -84,6 +94,8 @@ def masking(text: str, found: re.Match[str], name: str, elements: Elements) -> C
 
 def quoted(text: str, start: int) -> Change | None:
     """What hides the inside of the quotes that open here, if any do."""
+    if doubled := _DOUBLED.match(text, start):
+        return Change(*doubled.span(1))
     opening = _OPENING.match(text, start)
     if not opening or opening[4]:
         return None
@@ -110,6 +122,8 @@ def _unquoted(text: str, found: re.Match[str], name: str) -> tuple[int, int, str
     quote = found["quote"] or found["spaced_quote"] or ""
     if opening := _OPENING.match(text, start):
         return opening.start(4), _closing_bracket(text, opening.start(4)), f"{quote}{MASK}{quote}"
+    if block := _BLOCK.match(text, start) or _ESCAPED_BLOCK.match(text, start):
+        return start, block.end(), MASK
     if found["gap"] and _COMPLAINT.match(text, start):
         return start, start, MASK
     if quote == "`":  # more often prose about a field, as in: missing field `token`: line 1

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from triage.diagnosis import named_values
 from triage.diagnosis.labels import DEEPEST, HOLDERS, HOLDERS_OF
 from triage.diagnosis.named_values import ENTITY, NAMED, QUOTE, Change
+from triage.diagnosis.secret_values import MASK
 
 IsSecret = Callable[[str], bool]
 
@@ -17,12 +18,18 @@ _STEP = re.compile(
 )
 _LABEL = re.compile(
     r"\s{0,99}+(?:[\[(](?P<steps>[^\[\]()]{1,600}+)[\])]"
-    rf"|b?{QUOTE}?(?P<path>(?:[\w./#$~-]|\\/|\[\d++\]){{1,100}}+)(?! (?!(?:\w++ )?[\w.\[\]-]++ ?[=:])))"
+    rf"|b?(?:\"\"|{QUOTE})?(?P<path>(?:[\w./#$~-]|\\/|\[\d++\]){{1,100}}+)(?! (?!(?:\w++ )?[\w.\[\]-]++ ?[=:])))"
 )
 _STEP_OF_LABEL = re.compile(rf"{ENTITY}|\\++[nrt]|([\w-]++)")
 _PAIR = re.compile(
     rf"(?:[\[(]|[\])],)\s*+[\[(]\s*+b?{QUOTE}(?P<name>[\w.-]{{1,100}}+){QUOTE},\s*+(?=b?{QUOTE})",
 )
+_SCALA_MAP = re.compile(r"Map\((?<!flatMap\()")
+_ARROW = re.compile(r"(?:Map\(|, )(?P<name>[\w.-]{1,200}+) -> ")
+_STEP_OF_MAP = re.compile(r"\(|\)(?!\w)|, (?=[\w.-]{1,200}+ -> )|[\r\n]")
+_QUERY = re.compile(r"""\?(?<=[\w/]\?)[^\s"'<>#]++""")
+# A shorter value is a status, a country or a currency.
+_PARAMETER = re.compile(r"((?:[?&]|&amp;|\\u0026)(key|code)=)[^&\\,;()\[\]{}]{4,}+")
 
 
 def mask_fields(text: str, is_secret: IsSecret, names_secret: IsSecret) -> str:
@@ -55,6 +62,37 @@ def mask_pairs(text: str, names_secret: IsSecret) -> str:
             changes.append(change)
             position = change.end
     return named_values.changed(text, changes)
+
+
+def mask_scala_maps(text: str, is_secret: IsSecret) -> str:
+    """As in Map(password -> x). Outside a map an arrow is a route or a lambda."""
+    first = _SCALA_MAP.search(text)
+    changes, position = [], first.start() if first else len(text)
+    while found := _ARROW.search(text, position):
+        position = found.end()
+        if is_secret(found["name"]):
+            position = _end_in_map(text, position)
+            if text[found.end() : position] not in named_values.EMPTY:
+                changes.append(Change(found.end(), position))
+    return named_values.changed(text, changes)
+
+
+def _end_in_map(text: str, start: int) -> int:
+    depth = 0
+    for step in _STEP_OF_MAP.finditer(text, start):
+        if step[0].isspace() or (depth == 0 and step[0] != "("):
+            return step.start()
+        depth += (step[0] == "(") - (step[0] == ")")
+    return len(text)
+
+
+def mask_queries(text: str, is_exempt: IsSecret) -> str:
+    """Only in a URL's query do `key` and `code` stand for an API key and a one-time code."""
+
+    def parameter(found: re.Match[str]) -> str:
+        return found[0] if is_exempt(found[2]) else found[1] + MASK
+
+    return _QUERY.sub(lambda query: _PARAMETER.sub(parameter, query[0]), text)
 
 
 class _Record:

@@ -10,6 +10,12 @@ _URL_PASSWORD = re.compile(
 )
 # Go's MySQL driver and Oracle's JDBC driver take a login that is no URL.
 _DRIVER_PASSWORD = re.compile(r"(\w:(?=[^\s:]{1,200}@tcp\()|oracle:thin:\w++/)[^\s\"']{1,200}@")
+# The value, or the whole argument, may be in quotes. Docker's -p3306:3306 is no password.
+_MYSQL_PASSWORD = re.compile(
+    r"""(m(?<![\w.-]m)(?:ysql[a-z]{0,6}+|ariadb(?:-[a-z]++)?)(?:\.exe)?[\\"',]*+ (?:\w++ )?(?=[\\"']*+-)"""
+    r"""[^\n|;&]{0,300}?(?<=[ ,])(?:(?=(?:-p)?(\\*+["']))(?:\2-p|-p\2)|-p))(?!\s|\d++:\d)"""
+    r"""(?(2)(?:(?!\2).){1,200}+|(?:[^\s"'\\]|\\(?![\\"'n]))++)"""
+)
 _URL_TOKEN = re.compile(r"(://)[\w%.~-]{16,}+@")
 _EMAIL = re.compile(
     r"(?<![\w.+%-])(?<!\w')(?:[\w.+-]++|%(?!40)|(?<=\w)'(?=\w))++(?:@|%40)(?:[\w-]++\.){1,8}[^\W\d_]{2,24}\b"
@@ -48,6 +54,8 @@ def mask_values(text: str) -> str:
         text = _EMAIL.sub(MASK, text)
     if len(text) < SHORTEST_SECRET_NUMBER:
         return text
+    if "-p" in text and ("mysql" in text or "mariadb" in text):
+        text = _MYSQL_PASSWORD.sub(rf"\1{MASK}", text)
     if "PRIVATE KEY" in text:
         text = _PRIVATE_KEY.sub(MASK, text)
     if "earer " in text or "Basic " in text or "EARER " in text:

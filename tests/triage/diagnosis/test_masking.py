@@ -42,6 +42,29 @@ seeded = settings(derandomize=True, deadline=None, max_examples=150, database=No
         ("'{0}' is too short\n\nOn instance['user']['password']:\n    '{0}'", "abc"),
         ("curl -s -u ann:{} https://example.com", "abc"),
         ("Invalid API key: {}.", "abc123"),
+        ("mysql -p{} shop", "abc"),
+        ("/usr/bin/mysqldump -h db -P 3306 -uroot -p{} shop", "a$b;c"),
+        ("mariadb shop -u root -p'{}' -e 'select 1'", "a b"),
+        (r'{{"run": "mysql -p\"{}\" shop"}}', "a b"),
+        ("Command '['mysql', '-uroot', '-p{}', 'shop']' returned 1", "a b"),
+        ('Get "https://maps.example.com/v1?key={}": EOF', "abcd1234"),
+        ("GET /callback?state=1&code={}&page=2 failed", "4/0Ab-c%2F"),
+        ("/verify?a=1&amp;code={}#top", "123456"),
+        (r"/v1?a=1\u0026key={}\u0026b=2", "abcd"),
+        ("Map(password -> {}, user -> ann)", "a, b)c"),
+        ("bad HashMap(user -> ann, db.password -> {}) given", "Some(abc)"),
+        ("Map(credentials -> {}, n -> 1)", "Map(a -> b, c -> d)"),
+        ("Map(a -> Map(token -> {}", "cut off"),
+        ("db:\n  password: {}\n  host: db", "|\n    one\n\n      two: 2\n    three"),
+        ("- secret: {}\r\n- b", ">- # folded\r\n    one\r\n    two"),
+        ("- name: DB_PASSWORD\n  value: {}\n- name: HOST\n  value: db", "|\n    abc"),
+        (r'{{"file": "db:\n  password: {}\n  host: db"}}', r"|\n    one\n    \"two\""),
+        ("user.password must be a `string` type, but the final value was: `{}`.", "1234"),
+        ("pin must be a `number` type, but the final value was: `NaN` (cast from the value `{}`).", '"a`b"'),
+        ("token must match the configured type. The validated value was: `{}`. Retry", '{\n  "a": 1\n}'),
+        ('7,"{{""password"":""{}"",""n"":""1""}}",x', r',a \""b\\'),
+        ('7,"{{""Card Number"": ""{}""}}",x', "abc"),
+        ('"{{""name"":""password"",""value"":""{}""}}"', "abc"),
         ("app:{}@tcp(db:3306)/shop", "a@c"),
         ("jdbc:oracle:thin:app/{}@db:1521/shop", "abc"),
         ("/bot123456789:{}/sendMessage", "AA" + "b" * 33),
@@ -80,6 +103,20 @@ def test_a_secret_in_text_is_masked_and_the_rest_is_kept(text, secret):
         "insert into users (id, password) values (default, ?)",
         'a:2:{s:4:"kind";s:5:"email";s:2:"id";i:7;}',
         '{"required": ["email", "name"]}',
+        "mysql -u root -p shop && mkdir -pv out",
+        "['mysql', '-p', 'shop', '--port', '1', '-P3306']",
+        "docker run --name mysql -p3306:3306 mysql",
+        "mysql is not up, try ssh -p2222 db",
+        "GET /orders?page=2 failed: code=ECONNRESET key=order-1 topic=a&key=order-2",
+        "Retry? code=E1234 /a?code=404&sort_key=name&zipcode=12345 /b?key={key}",
+        "route gateway, auth -> billing",
+        "tokens.flatMap(token -> check(token))",
+        "Map(user -> ann, password -> null, key -> order-1)",
+        "note: |\n  one\n  two",
+        'total must be a `number` type, but the final value was: `NaN` (cast from the value `"ten"`).',
+        "password must be a `string` type, but the final value was: `null`.",
+        '{"password":"","order":"A-1"}',
+        '"{""password"":"""",""token"":null,""order"":""A-1""}"',
     ],
 )
 def test_what_people_search_for_is_not_masked(text):
@@ -128,6 +165,10 @@ def test_admins_add_and_exempt_names_and_paths_in_any_case_style():
     )
     assert masker.is_secret("order.customer[0].FULL_NAME")
     assert (masker.field("X-Api-Key", "a"), masker.field("page-token", "a")) == (MASK, "a")
+
+
+def test_a_parameter_of_a_query_can_be_exempted():
+    assert Masker(exempt=["code"]).text("/a?code=SUMMER&key=abcd") == f"/a?code=SUMMER&key={MASK}"
 
 
 def test_a_title_holds_no_secret():
