@@ -2,7 +2,7 @@
 
 In a view: `span = time_range(request.GET.get("range"))`. In its template: `{% range_picker span %}` and
 `{% chart span.times series markers=changes label="Arrivals" %}`, where `series` maps each name to one value
-per time. Series are stacked bars unless `kind="lines"`; `unit="%"` follows every number.
+per time. Series are stacked bars.
 """
 
 import math
@@ -83,8 +83,6 @@ class Plot:
     times: Sequence[datetime]
     series: Mapping[str, Values]
     changes: Iterable[Any] = ()  # (time, label) pairs, or objects that have `at` and a `str`
-    lines: bool = False
-    unit: str = ""
 
     @cached_property
     def width(self) -> float:
@@ -98,7 +96,7 @@ class Plot:
     @cached_property
     def peak(self) -> float:
         columns = ([value or 0 for value in column] for column in zip(*self.series.values(), strict=True))
-        return max([0, *(max(column) if self.lines else sum(column) for column in columns)])
+        return max([0, *map(sum, columns)])
 
     @cached_property
     def top(self) -> float:
@@ -106,11 +104,11 @@ class Plot:
 
     @property
     def summary(self) -> str:
-        return f"The highest value is {figure(self.peak)}{self.unit}."
+        return f"The highest value is {figure(self.peak)}."
 
     @property
     def levels(self) -> list[tuple[int, str]]:
-        return [(100 - share, _short(self.top * share / 100) + self.unit) for share in (0, 50, 100)]
+        return [(100 - share, _short(self.top * share / 100)) for share in (0, 50, 100)]
 
     @property
     def tick_format(self) -> str:
@@ -130,18 +128,7 @@ class Plot:
     @property
     def paths(self) -> list[tuple[int, str]]:
         floors = [100.0] * len(self.times)
-        return [
-            (self.colours[name], self._line(values) if self.lines else self._bars(values, floors))
-            for name, values in self.series.items()
-        ]
-
-    def _line(self, values: Values) -> str:
-        steps = []
-        for index, value in enumerate(values):
-            if value is not None:
-                point = f"{(index + 0.5) * self.width:.2f} {100 - 100 * max(value, 0) / self.top:.2f}"
-                steps.append(f"L{point}" if index and values[index - 1] is not None else f"M{point}h0")
-        return "".join(steps)
+        return [(self.colours[name], self._bars(values, floors)) for name, values in self.series.items()]
 
     def _bars(self, values: Values, floors: list[float]) -> str:
         bars = []
@@ -159,11 +146,7 @@ class Plot:
 
     def _tip(self, index: int) -> str:
         found = ((name, values[index]) for name, values in self.series.items())
-        lines = [
-            f"{figure(value)}{self.unit} · {str(name)[:80]}"
-            for name, value in found
-            if value is not None and (value or self.lines)
-        ]
+        lines = [f"{figure(value)} · {str(name)[:80]}" for name, value in found if value]
         return "\n".join(lines) or "None"
 
     @property

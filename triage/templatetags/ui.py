@@ -95,11 +95,9 @@ def chart(
     series: Mapping[str, charts.Values],
     markers: Iterable[Any] = (),
     label: str = "Chart",
-    kind: str = "bars",
-    unit: str = "",
     height: int = 120,
 ) -> dict[str, Any]:
-    plot = charts.Plot(times, dict(series), markers or (), kind == "lines", unit)
+    plot = charts.Plot(times, dict(series), markers or ())
     return {"plot": plot, "label": label, "height": height}
 
 
