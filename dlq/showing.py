@@ -92,7 +92,7 @@ def details(entry: Entry, revealed_by: Actor | None = None) -> Details:
     return Details(
         entry=entry,
         revealed=masker is None,
-        body=payloads.view(message, masker, options_of(entry)),
+        body=payloads.view(message, masker, entry.source.readable_options),
         key=None if message.key is None else _key(message.key, masker),
         headers=headers_of(message, masker),
         properties={
@@ -131,14 +131,6 @@ def download(actor: Actor, entry: Entry, number: int | None = None) -> HttpRespo
 def _record_reveal(actor: Actor, entry: Entry, verb: str) -> None:
     actor.require(Role.OPERATOR)
     audit.record(actor, verb, f"entry {entry.pk}")
-
-
-def options_of(entry: Entry) -> dict[str, str]:
-    """Entries stay readable when the secret key that opens their source's options is lost."""
-    try:
-        return entry.source.options
-    except Problem:
-        return {}
 
 
 def headers_of(message: Message, masker: Masker | None) -> list[HeaderLine]:

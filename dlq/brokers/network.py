@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import SplitResult, urlsplit
 
 from dlq.brokers.base import BrokerError, Option
-from dlq.conventions.homemade import DEAD_LETTER_NAME as DEAD_LETTER_NAME
 
 CA_CERTIFICATE = Option(
     "ca_certificate", "CA certificate", "PEM text, if a private CA signed the server's.", multiline=True

@@ -9,6 +9,7 @@ from dlq import brokers
 from dlq.brokers.base import Broker
 from triage import sql
 from triage.encryption import decrypt
+from triage.problems import Problem
 from triage.resilience import Breaker
 
 # A collector reports every second or so; one that has been silent for this long is down.
@@ -49,6 +50,14 @@ class Source(models.Model):
     @cached_property
     def options(self) -> dict[str, str]:
         return dict(decrypt(self.credentials)["options"])
+
+    @property
+    def readable_options(self) -> dict[str, str]:
+        """Empty if the secret key that opens them is lost, so that entries stay readable."""
+        try:
+            return self.options
+        except Problem:
+            return {}
 
     @cached_property
     def broker(self) -> Broker:

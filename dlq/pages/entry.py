@@ -67,7 +67,7 @@ def revision_diff(request: HttpRequest, entry_id: int, number: int) -> HttpRespo
         return "\n".join(f"{line.name}: {line.value[:500]}" for line in showing.headers_of(message, masker))
 
     context = {
-        "lines": edits.diff(before, after, masker, showing.options_of(entry)),
+        "lines": edits.diff(before, after, masker, entry.source.readable_options),
         "headers": (headers(before), headers(after)),
     }
     return render(request, "dlq/revision_diff.html", context)

@@ -15,7 +15,7 @@ from triage import sql
 from triage.diagnosis.masking import Masker
 from triage.errors import policy
 from triage.errors.models import MaskRule
-from triage.problems import DATABASE_DOWN, Problem
+from triage.problems import DATABASE_DOWN
 
 log = structlog.get_logger()
 
@@ -51,7 +51,7 @@ class Lens:
     def current(cls) -> "Lens":
         rules = sorted(MaskRule.objects.values_list("field", "exempt"))
         sources = Source.objects.only("name", "credentials").order_by("pk")
-        options = {source.pk: source.options for source in sources if _options(source).get(URL_OPTION.name)}
+        options = {each.pk: each.options for each in sources if each.readable_options.get(URL_OPTION.name)}
         registries = [(pk, each[URL_OPTION.name].rpartition("@")[2]) for pk, each in options.items()]
         return cls(policy.read_masker(), options, zlib.crc32(repr((VERSION, rules, registries)).encode()))
 
@@ -74,14 +74,6 @@ def batches(ids: Iterable[int]) -> Iterator[list[int]]:
             batch, weight = [], 0
     if batch:
         yield batch
-
-
-def _options(source: Source) -> dict[str, str]:
-    """Entries stay searchable when the secret key that opens their source's options is lost."""
-    try:
-        return source.options
-    except Problem:
-        return {}
 
 
 def _read(ids: list[int], bits: Mapping[int, int], lens: Lens, limit: int) -> Iterator[Contents]:

@@ -10,6 +10,7 @@ import urllib3
 from dlq.brokers import network
 from dlq.brokers.base import CONNECT_SECONDS, BrokerError, Option
 from dlq.brokers.rabbitmq.endpoint import Endpoint
+from dlq.conventions.homemade import DEAD_LETTER_NAME
 
 MANAGEMENT_URL = Option(
     "management_url",
@@ -43,7 +44,7 @@ class Management:
         }
         # What a queue that dead-letters feeds may be a work queue behind a delay, so it must be an end.
         ends = {queue["name"] for queue in queues if _setting(queue, "exchange") is None}
-        named = {queue["name"] for queue in queues if network.DEAD_LETTER_NAME.search(queue["name"])}
+        named = {queue["name"] for queue in queues if DEAD_LETTER_NAME.search(queue["name"])}
         return sorted(named | (fed & ends))
 
     def _get(self, kind: str, columns: str) -> list[dict[str, Any]]:

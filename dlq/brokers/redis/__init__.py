@@ -20,6 +20,7 @@ from dlq.brokers.base import (
 )
 from dlq.brokers.redis import streams, tasks
 from dlq.brokers.redis.link import EXAMPLE_URL, Command, Endpoint, Link, Rejected
+from dlq.conventions.homemade import DEAD_LETTER_NAME
 
 FAN_OUT = "Every consumer group of this stream will see the entries again: {}."
 
@@ -63,7 +64,7 @@ class Redis(Broker):
     def discover(self) -> list[str]:
         with closing(self._endpoint.open()) as link:
             names = {*link.scan("TYPE", "stream"), *tasks.queues(link)}
-        return sorted(filter(network.DEAD_LETTER_NAME.search, names))
+        return sorted(filter(DEAD_LETTER_NAME.search, names))
 
     def inspect(self, destination: str) -> Destination:
         with closing(self._endpoint.open()) as link:
