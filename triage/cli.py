@@ -6,7 +6,7 @@ import secrets
 import sys
 
 import django
-from django.core.management import execute_from_command_line
+from django.core.management import execute_from_command_line, get_commands, load_command_class
 from django.db import OperationalError, connections
 
 from triage.stack import StackError, locate
@@ -39,7 +39,19 @@ def _run(arguments: list[str]) -> None:
         return Command().run_from_argv(argv)
     elif command in NEED_THE_KEY:
         _verify_key()
+    if arguments in (["help"], ["--help"], ["-h"]):
+        return _list_commands()
     return execute_from_command_line(argv)
+
+
+def _list_commands() -> None:
+    """Django's own list would bury these among thirty for developers, such as `flush`."""
+    django.setup()
+    lines = ["Usage: triage COMMAND. `triage COMMAND --help` lists its options.", ""]
+    for name, app in sorted(get_commands().items()):
+        if name == "migrate" or app.partition(".")[0] in ("dlq", "triage", "runbooks"):
+            lines.append(f"  {name:<10} {load_command_class(app, name).help}")
+    sys.stdout.write("\n".join(lines) + "\n")
 
 
 def _verify_key() -> None:

@@ -1,0 +1,9 @@
+import subprocess
+import sys
+
+
+def test_help_lists_the_products_commands_and_not_the_frameworks():
+    shown = subprocess.run([sys.executable, "-m", "triage.cli"], capture_output=True, text=True, check=True)
+    names = {line.split()[0] for line in shown.stdout.splitlines()[2:]}
+    assert {"up", "requeue", "runbooks", "admin", "migrate"} <= names
+    assert "flush" not in names
