@@ -8,7 +8,7 @@ from typing import Any, TextIO
 LARGEST_ITEM = 128 * 2**20
 _CHUNK = 2**18
 # kcat's own remarks start with a percent sign, and land in the file with 2>&1.
-_GAP = re.compile(r"(?:[\s,\ufeff]++|(?<![^\n])%[^\n]*+)*+")
+_GAP = re.compile(r"(?>[\s,\ufeff]++|(?<![^\n])%[^\n]*+)*+")
 _read = json.JSONDecoder().raw_decode
 
 

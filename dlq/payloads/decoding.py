@@ -22,7 +22,7 @@ MOST_LAYERS = 3
 _CONTENT_TYPES = frozenset(("content-type", "content_type", "contenttype"))
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _CHARSET = re.compile(r"""(?:charset|encoding)=["']?([\w.:-]{1,40})""")
-_FORM = re.compile(r"[\w.%\[\]+-]++=[^=&\s][^&\s]*+(?:&[\w.%\[\]+-]++=[^&\s]*+)*+")
+_FORM = re.compile(r"[\w.%\[\]+-]++=[^=&\s][^&\s]*+(?>&[\w.%\[\]+-]++=[^&\s]*+)*+")
 _BASE64 = re.compile(r"(?:eyJ|H4sI)[A-Za-z0-9+/]*+={0,2}")
 _COMPRESSED = (b"\x1f\x8b", b"\x78\x01", b"\x78\x9c", b"\x78\xda")
 _MESSAGEPACK_STARTS = frozenset((*range(0x81, 0xA0), *range(0xDC, 0xE0)))

@@ -17,7 +17,7 @@ KEYWORDS = frozenset(("null", "true", "false"))
 _DEEPEST_INDENT = 40
 _QUICK_TO_PARSE = 2 * 2**20
 _TOKEN = re.compile(
-    r'(?P<string>"(?:[^"\\]++|\\.?)*+"?)(?P<colon>\s*+:)?|(?P<open>[\[{])|(?P<close>[\]}])'
+    r'(?P<string>"(?>[^"\\]++|\\.?)*+"?)(?P<colon>\s*+:)?|(?P<open>[\[{])|(?P<close>[\]}])'
     r'|(?P<gap>[\s\ufeff]+|[,:])|[^\s"\[\]{},:]+',
     re.DOTALL,
 )

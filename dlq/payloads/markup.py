@@ -12,7 +12,7 @@ from triage.diagnosis.masking import MASK
 _DEEPEST_INDENT = 40
 _XML = re.compile(
     r"<!\[CDATA\[(?P<data>.*?)(?:\]\]>|\Z)|(?P<note><!--.*?(?:-->|\Z)|<[!?][^>]*+>?)|(?P<close></[^>]*+>?)"
-    r"""|<(?P<name>[\w:.-]++)(?P<rest>(?:[^>"']++|"[^"]*+"?|'[^']*+'?)*+>?)|(?P<text>.[^<]*+)""",
+    r"""|<(?P<name>[\w:.-]++)(?P<rest>(?>[^>"']++|"[^"]*+"?|'[^']*+'?)*+>?)|(?P<text>.[^<]*+)""",
     re.DOTALL,
 )
 _ATTRIBUTE = re.compile(r"""([\w:.-]++)(\s*+=\s*+)("[^"]*+"?|'[^']*+'?|[^\s>]++)|[\w:.-]++|.""", re.DOTALL)

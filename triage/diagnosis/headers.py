@@ -7,7 +7,7 @@ _PREAMBLE = (
     r"|Uncaught |\[object\] \(|\(Inner Exception #0\) ){0,2}"
 )
 _ENDING = "Exception|Error|Throwable|Fault|Failure|Timeout|ExceptionGroup|Interrupt|Exit|Iteration"
-_NAME = re.compile(r"[\w$.\\+`]++(?:::\w++)*+")
+_NAME = re.compile(r"[\w$.\\+`]++(?>::\w++)*+")
 _QUALIFIED = re.compile(
     rf"(?:[\w$]+(?:\.|::|\\))+_?[A-Z][\w$+`]*|\w*(?:{_ENDING})|[\w.]+\.(?:\w*error|timeout)"
 )

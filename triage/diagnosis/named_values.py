@@ -11,38 +11,38 @@ ENTITY = r"&(?:quot|apos|#0?3[49]|#x2[27]);|%22|\\++u002[27]"
 QUOTE = rf"""(?:\\*+["'`]|{ENTITY})"""
 NAMED = re.compile(
     r"<(?:[\w.-]{1,60}+:)?(?P<tag>[^\W\d][\w.-]{0,200}+)(?=(?P<attributes>(?:\s[^<>]{0,500}+)?(?<!/)>))"
-    rf"""|(?<![\w.-])(?<!nexpected )(?:u002[27])?+(?P<name>[\w.-]++)(?=[\]\\"'`&%=:\s])\]?(?P<quote>""|{QUOTE})?\]?"""
+    rf"""|(?<![\w.-])(?<!nexpected )(?>u002[27])?+(?P<name>[\w.-]++)(?=[\]\\"'`&%=:\s])\]?(?P<quote>""|{QUOTE})?\]?"""
     r"(?:(?(quote)\s*+|[ \t]*+)(?:=>|=(?!=)|:(?!:|//))|%3[AD]|\\++u003d)(?P<gap>[ \t]*+)"
-    r"|[\"'](?P<spaced>\w{1,30}+(?: \w{1,30}+){1,4}+)(?P<spaced_quote>\"\"|\\*+[\"'])[ \t]*+[:=][ \t]*+"
+    r"|[\"'](?P<spaced>\w{1,30}+(?> \w{1,30}+){1,4}+)(?P<spaced_quote>\"\"|\\*+[\"'])[ \t]*+[:=][ \t]*+"
     rf"|--(?P<flag>[\w-]{{1,60}}+)(?: (?!-)|{QUOTE},\s*+(?={QUOTE}(?!-)))"
 )
 _CLOSING_TAG = re.compile(r"<\\?/(?:[\w.-]{1,60}+:)?([\w.-]{1,201})")
 # Such as b'x', Some("x"), or PHP's string(1) "x".
 _OPENING = re.compile(
-    r"(?:\s|\\++[nrt])*+(?:(?:[bu]|(?:Some|Optional|Secret\w{0,9}+)\(|string\(\d++\) )?"
+    r"(?>\s|\\++[nrt])*+(?:(?:[bu]|(?:Some|Optional|Secret\w{0,9}+)\(|string\(\d++\) )?"
     rf"""(\\*+)(["'`])|({ENTITY})|([\[{{]))"""
 )
 # CSV doubles each quote. Only the name's own tells this opening from an empty string.
-_DOUBLED = re.compile(r'(?:(?<=\w"":)|(?<=\w"": ))""((?:[^"\\]++|\\""|\\.?)*+)')
+_DOUBLED = re.compile(r'(?:(?<=\w"":)|(?<=\w"": ))""((?>[^"\\]++|\\""|\\.?)*+)')
 # YAML's | and > blocks, which run while lines keep the first one's indentation: as they are, and escaped.
 _BLOCK, _ESCAPED_BLOCK = [
     re.compile(
-        rf"[|>][\d+-]{{0,2}}+(?: ++#{line})?(?: *+{end})++(?P<indent> ++){line}"
-        rf"(?:(?: *+{end})++(?P=indent){line})*+"
+        rf"[|>][\d+-]{{0,2}}+(?: ++#{line})?(?> *+{end})++(?P<indent> ++){line}"
+        rf"(?>(?> *+{end})++(?P=indent){line})*+"
     )
-    for end, line in ((r"\r?\n", r"[^\r\n]*+"), (r"(?:\\++r)?\\++n", r'(?:[^\\"\n]++|\\++[^rn])*+'))
+    for end, line in ((r"\r?\n", r"[^\r\n]*+"), (r"(?:\\++r)?\\++n", r'(?>[^\\"\n]++|\\++[^rn])*+'))
 ]
 _QUOTES = {quote: re.compile(rf"(?<!\\)(\\*+){quote}") for quote in "\"'`"}
 _BRACKET_OR_QUOTE = re.compile(r"""[\[\]{}]|(?<![\\\w])(\\*+)(["'])""")
 # Punctuation ends a bare value only where the next field or the surrounding syntax begins.
 _WORD = re.compile(
-    r"""(?:(?:Bearer|Basic|Token) )?(?:[^\s&;,"'<]++|[&;,"'<](?=[^\s"'\\,/}\])])(?![\w.-]{1,60}+[=:]))*+"""
+    r"""(?:(?:Bearer|Basic|Token) )?(?>[^\s&;,"'<]++|[&;,"'<](?=[^\s"'\\,/}\])])(?![\w.-]{1,60}+[=:]))*+"""
 )
 # In User(password=two words, id=1) the next field or the bracket shows where the value ends.
-_WORDS = re.compile(r"""[^\s=,()\[\]{}"']++(?: [^\s=,()\[\]{}"']++){1,12}+(?=, [\w.]++ ?=|[)\]}])""")
+_WORDS = re.compile(r"""[^\s=,()\[\]{}"']++(?> [^\s=,()\[\]{}"']++){1,12}+(?=, [\w.]++ ?=|[)\]}])""")
 _MAY_HAVE_SPACES = re.compile(r"(?i)pass(?:word|phrase)")
 _LITERAL = re.compile(r"\s*+([^\s,}\]\\]*)")
-_REST_OF_LINE = re.compile(r"""(?:[^\r\n"=]++|=(?:"[^"\r\n]{1,4000}+")?)*+""")
+_REST_OF_LINE = re.compile(r"""(?>[^\r\n"=]++|=(?:"[^"\r\n]{1,4000}+")?)*+""")
 _TEXT_OF_ELEMENT = re.compile(r"[^<]*")
 _TAKES_THE_LINE = re.compile(r"(?i)authorization|cookie")
 # "email: must not be blank" speaks of the field and does not give its value.

@@ -6,7 +6,7 @@ MASK = "[masked]"
 SHORTEST_SECRET_NUMBER = 11  # characters, of a social security number
 
 _URL_PASSWORD = re.compile(
-    r"(://[^\s/:@\"']*+:)(?!\d{1,5}[/?\"',])(?:[^\s@\"':]|:(?!//)){1,2000}+@(?:[^\s@\"'?,=]{0,100}+@){0,5}"
+    r"(://[^\s/:@\"']*+:)(?!\d{1,5}[/?\"',])(?>[^\s@\"':]|:(?!//)){1,2000}+@(?:[^\s@\"'?,=]{0,100}+@){0,5}"
 )
 # Go's MySQL driver and Oracle's JDBC driver take a login that is no URL.
 _DRIVER_PASSWORD = re.compile(r"(\w:(?=[^\s:]{1,200}@tcp\()|oracle:thin:\w++/)[^\s\"']{1,200}@")
@@ -14,11 +14,11 @@ _DRIVER_PASSWORD = re.compile(r"(\w:(?=[^\s:]{1,200}@tcp\()|oracle:thin:\w++/)[^
 _MYSQL_PASSWORD = re.compile(
     r"""(m(?<![\w.-]m)(?:ysql[a-z]{0,6}+|ariadb(?:-[a-z]++)?)(?:\.exe)?[\\"',]*+ (?:\w++ )?(?=[\\"']*+-)"""
     r"""[^\n|;&]{0,300}?(?<=[ ,])(?:(?=(?:-p)?(\\*+["']))(?:\2-p|-p\2)|-p))(?!\s|\d++:\d)"""
-    r"""(?(2)(?:(?!\2).){1,200}+|(?:[^\s"'\\]|\\(?![\\"'n]))++)"""
+    r"""(?(2)(?>(?!\2).){1,200}+|(?>[^\s"'\\]|\\(?![\\"'n]))++)"""
 )
 _URL_TOKEN = re.compile(r"(://)[\w%.~-]{16,}+@")
 _EMAIL = re.compile(
-    r"(?<![\w.+%-])(?<!\w')(?:[\w.+-]++|%(?!40)|(?<=\w)'(?=\w))++(?:@|%40)(?:[\w-]++\.){1,8}[^\W\d_]{2,24}\b"
+    r"(?<![\w.+%-])(?<!\w')(?>[\w.+-]++|%(?!40)|(?<=\w)'(?=\w))++(?:@|%40)(?:[\w-]++\.){1,8}[^\W\d_]{2,24}\b"
 )
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY.*?(?:-----END [A-Z ]{0,40}-----|\Z)", re.DOTALL
