@@ -83,7 +83,7 @@ class Masker:
             return text
         if " " in text or "=" in text or ";" in text:
             text = mask_echoes(text, self._is_secret_path)
-            if ">" in text and "Map(" in text:
+            if ">" in text and " -> " in text:
                 text = mask_scala_maps(text, self._secret_in_text)
             if "?" in text and ("key=" in text or "code=" in text):
                 text = mask_queries(text, lambda name: (name,) in self._exempt)

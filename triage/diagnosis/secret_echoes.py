@@ -12,14 +12,16 @@ _MOST_REPEATED = 16
 _SHORT = 100  # up to here one search for all the hints is quicker than a search for each
 _NAMES = re.compile(r"[\w.\[\] -]+")
 _ANY_HINT = re.compile("|".join(re.escape(echo.hint) for echo in ECHOES))
+# One character is found many times faster than a phrase, so each hint's rarest is looked for first.
+_SIGNED = [(next(filter(echo.hint.__contains__, "`'&;\\=[" + echo.hint)), echo) for echo in ECHOES]
 
 
 def mask_echoes(text: str, is_secret: Callable[[str], bool]) -> str:
     if len(text) < _SHORT and not _ANY_HINT.search(text):
         return text
     values = []
-    for echo in ECHOES:
-        if echo.hint not in text:
+    for sign, echo in _SIGNED:
+        if sign not in text or echo.hint not in text:
             continue
         changes = list(_secrets(text, echo, is_secret))
         values += [text[change.start : change.end].strip("'") for change in changes]
