@@ -20,6 +20,9 @@ from tests.servers.desk import Desk
 from tests.servers.stack import Stack, wait_for
 from triage.stack.web import default_processes
 
+# Of batches. Two connections often land on one web process, and leave the other idle.
+SENDERS = 4
+
 
 def post(port: int, path: str, headers: dict[str, str], bodies: Sequence[bytes], senders: int) -> None:
     def send(mine: Sequence[bytes]) -> None:
@@ -65,8 +68,16 @@ def run(count: int, runs: int) -> None:
                     len(envelopes),
                     8,
                 ),
-                ("pushed events", "/api/v1/events", "/lines", ndjson_headers(stack), events, count, 2),
-                ("pushed entries", "/api/v1/entries", "/lines", ndjson_headers(stack), entries, count, 2),
+                ("pushed events", "/api/v1/events", "/lines", ndjson_headers(stack), events, count, SENDERS),
+                (
+                    "pushed entries",
+                    "/api/v1/entries",
+                    "/lines",
+                    ndjson_headers(stack),
+                    entries,
+                    count,
+                    SENDERS,
+                ),
             ):
                 for side, port, where in (("bare", bare_port, bare_path), ("product", stack.port, path)):
                     settle(stack)
