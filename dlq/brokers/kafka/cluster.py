@@ -22,7 +22,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 
 from dlq.brokers.base import CONNECT_SECONDS, BrokerError
-from dlq.brokers.kafka.problems import MISSING, ElectionError, Problems
+from dlq.brokers.kafka.problems import MISSING, Problems
 from dlq.brokers.kafka.settings import GROUP_PREFIX, TOPIC_NAME, Settings
 
 Place = tuple[str, int]  # a topic and one of its partitions
@@ -111,7 +111,7 @@ class Cluster:
 
         def ask(group: str) -> dict[int, int]:
             own = {"group.id": group, "enable.auto.commit": False}
-            with closing(self.problems.client(Consumer, own)) as consumer, self.problems.explained():
+            with closing(self.problems.client(Consumer, own)) as consumer:
                 try:
                     found = consumer.committed([TopicPartition(topic, at) for at in wanted], CONNECT_SECONDS)
                 except KafkaException:
@@ -122,7 +122,13 @@ class Cluster:
             return {at.partition: at.offset for at in found if at.offset >= 0}
 
         with ThreadPoolExecutor(_GROUPS_AT_ONCE) as threads:
-            return dict(zip(names, threads.map(ask, names), strict=True))
+            return dict(
+                zip(
+                    names,
+                    threads.map(lambda name: self.problems.patiently(lambda: ask(name)), names),
+                    strict=True,
+                )
+            )
 
     def commit(self, offsets: list[TopicPartition]) -> None:
         """Not through the consumer: its commit has no time-out, and with Kafka down its `close` then hangs."""
@@ -175,15 +181,7 @@ class Cluster:
         return {(at.topic, at.partition): answer.offset for at, answer in found.items()}
 
     def _answers(self, ask: Callable[[], Mapping[Any, Future[Any]]]) -> dict[Any, Any]:
-        """The administrative client does not itself ask again after an election."""
-        deadline = time.monotonic() + CONNECT_SECONDS
-        while True:
-            try:
-                return {key: self._answer(future) for key, future in ask().items()}
-            except ElectionError:
-                if time.monotonic() > deadline:
-                    raise
-            time.sleep(0.1)
+        return self.problems.patiently(lambda: {key: self._answer(each) for key, each in ask().items()})
 
     def _answer(self, future: Future[Any]) -> Any:
         with self.problems.explained():

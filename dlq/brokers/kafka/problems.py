@@ -1,6 +1,7 @@
 """librdkafka's errors in words that say what to change."""
 
 import re
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
@@ -9,10 +10,11 @@ from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
 
-from dlq.brokers.base import BrokerError
+from dlq.brokers.base import CONNECT_SECONDS, BrokerError
 from dlq.brokers.kafka.settings import Settings
 
 Client = TypeVar("Client")
+T = TypeVar("T")
 MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError.TOPIC_EXCEPTION)
 _UNREACHABLE = (KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._ALL_BROKERS_DOWN)
 _MOVED = (
@@ -95,6 +97,18 @@ class Problems:
             raise self.explain(failure.args[0]) from None
         except (TimeoutError, CancelledError):
             raise self.unreachable() from None
+
+    def patiently(self, ask: Callable[[], T]) -> T:
+        """The client does not itself ask again after an election, or while a new cluster picks a coordinator."""
+        deadline = time.monotonic() + CONNECT_SECONDS
+        while True:
+            try:
+                with self.explained():
+                    return ask()
+            except ElectionError:
+                if time.monotonic() > deadline:
+                    raise
+            time.sleep(0.1)
 
     def explain(self, error: KafkaError, topic: str = "") -> BrokerError:
         topic = topic or self.settings.queue

@@ -155,7 +155,9 @@ class KafkaReceiver(Receiver):
         A commit that names none was made by a person, with Kafka's tools.
         """
         asked = [TopicPartition(*place) for place in wanted]
-        found = self.consumer.committed(asked, timeout=CONNECT_SECONDS) if asked else []
+        found = (
+            self.problems.patiently(lambda: self.consumer.committed(asked, CONNECT_SECONDS)) if asked else []
+        )
         return {
             (at.topic, at.partition): at.offset
             for at in found

@@ -5,9 +5,11 @@ import struct
 from contextlib import closing
 
 import pytest
+from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from dlq import brokers, conventions
 from dlq.brokers.base import BrokerError, Outgoing
+from dlq.brokers.kafka import cluster
 from dlq.brokers.kafka import receiver as receiving
 from dlq.message import Header, Message, Reading
 from tests.dlq.brokers.sending import collected, fresh, outcomes, outgoing, sent
@@ -183,3 +185,23 @@ def test_losing_the_broker_before_a_commit_is_an_error_and_closing_does_not_hang
         del rig.server.host  # the cluster ends with the client that hosts it
         with pytest.raises(BrokerError):
             receiver.acknowledge(deliveries)
+
+
+def test_connecting_outwaits_the_choice_of_a_coordinator(kafka_rig, monkeypatch):
+    """A new cluster gives this answer for a moment, which cannot be brought about on purpose."""
+    refusals = []
+
+    class Early(Consumer):
+        def committed(self, *arguments):
+            if refusals:
+                raise KafkaException(KafkaError(refusals.pop()))
+            return super().committed(*arguments)
+
+    for module in (cluster, receiving):
+        monkeypatch.setattr(module, "Consumer", Early)
+    kafka_rig.dead_letter([b"x"])
+    refusals.append(KafkaError.NOT_COORDINATOR)
+    kafka_rig.broker().check()
+    refusals.append(KafkaError.NOT_COORDINATOR)
+    assert len(collected(kafka_rig.broker(), 1)) == 1
+    assert not refusals
