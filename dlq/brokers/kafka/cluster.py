@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from confluent_kafka import (
@@ -122,13 +123,8 @@ class Cluster:
             return {at.partition: at.offset for at in found if at.offset >= 0}
 
         with ThreadPoolExecutor(_GROUPS_AT_ONCE) as threads:
-            return dict(
-                zip(
-                    names,
-                    threads.map(lambda name: self.problems.patiently(lambda: ask(name)), names),
-                    strict=True,
-                )
-            )
+            answers = threads.map(self.problems.patiently, [partial(ask, name) for name in names])
+            return dict(zip(names, answers, strict=True))
 
     def commit(self, offsets: list[TopicPartition]) -> None:
         """Not through the consumer: its commit has no time-out, and with Kafka down its `close` then hangs."""
