@@ -31,8 +31,7 @@ WITH sent AS (
     )
 ), checked AS (
     SELECT NOT EXISTS (
-        SELECT FROM (SELECT DISTINCT fingerprint FROM sent OFFSET 0) named
-        WHERE fingerprint IS DISTINCT FROM (SELECT id FROM errors_fingerprint WHERE id = fingerprint)
+        SELECT FROM sent WHERE fingerprint IS DISTINCT FROM (SELECT id FROM errors_fingerprint WHERE id = fingerprint)
     ) AS fingerprints,
     %(key)s::text = '' OR EXISTS (SELECT FROM errors_service WHERE key = %(key)s::text) AS key
 ), stored AS (
