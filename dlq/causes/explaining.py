@@ -6,6 +6,7 @@ from collections import defaultdict
 from django.db import transaction
 
 from dlq.causes.matching import Failure, Matcher, Sighting
+from dlq.collecting.rows import error_columns
 from dlq.models import Revision
 from triage import sql
 from triage.diagnosis.fingerprint import root_of
@@ -105,8 +106,8 @@ _MOVE = """
 def _move(moves: list[tuple[Failure, int, Error | None]], *, explained: bool) -> None:
     rows, by_source = [], defaultdict(list)
     for failure, group_id, error in moves:
-        root = root_of(error or Error())
-        words = {"type": sql.storable(root.type, 200), "message": sql.storable(root.message, 2_000)}
+        kind, message = error_columns(root_of(error or Error()))
+        words = {"type": kind, "message": message}
         rows.append({"entry_id": failure.entry_id, "number": failure.number, "group_id": group_id, **words})
         if group_id != failure.counted_in:
             by_source[failure.source_id].append((failure, group_id))

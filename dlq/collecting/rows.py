@@ -10,6 +10,7 @@ from dlq.collecting.letters import Letter
 from dlq.message import Message
 from dlq.models import Entry, Revision, Source
 from triage import sql
+from triage.diagnosis.types import Root
 
 LONGEST_ORIGIN = 1_000
 LONGEST_ID = 200
@@ -105,8 +106,7 @@ def revision(
         message.key,
         letter.packed,
         letter.place.fingerprint_id,
-        sql.storable(root.type, 200),
-        sql.storable(payloads.cut(root.message, 2_000), 2_000),
+        *error_columns(root),
         _words(message),
         letter.identity,
         letter.digest,
@@ -114,6 +114,11 @@ def revision(
         sql.storable(reading.correlation_id, LONGEST_ID) if reading.correlation_id else None,
         sql.storable(reading.trace_id, LONGEST_ID) if reading.trace_id else None,
     )
+
+
+def error_columns(root: Root) -> tuple[str, str]:
+    """A revision's `error_type` and `error_message`."""
+    return sql.storable(root.type, 200), sql.storable(payloads.cut(root.message, 2_000), 2_000)
 
 
 def _words(message: Message) -> bytes:

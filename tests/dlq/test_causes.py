@@ -190,3 +190,13 @@ def test_entries_join_the_timeline_after_their_causes(api, dies, reports):
     items = api("GET", "timeline?q=REF-1").json()["items"]
     expected = [("event", "m-1"), ("entry", "m-1"), ("entry", "m-2")]
     assert [(each["kind"], each["ids"]["message_id"]) for each in items] == expected
+
+
+def test_a_borrowed_error_is_not_cut_in_the_middle_of_a_card_number(dies, reports):
+    dies(message_id="m-1")
+    reports("word " * 397 + "4111111111111111 was declined", message_id="m-1")
+    while causes.keep_up():
+        pass
+    message = Revision.objects.get().error_message
+    assert message.startswith("word ")
+    assert "4111" not in message
