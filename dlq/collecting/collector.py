@@ -74,7 +74,7 @@ class Collector(threading.Thread):
                 self.backlog = receiver.backlog()
             batch = receiver.fetch(BATCH, 0 if self._held else _POLL_SECONDS)
             fetched_at = timezone.now()
-            read = self.database.submit(deliveries.read, batch) if batch else None
+            read = self.database.submit(deliveries.read, batch, fetched_at) if batch else None
             if not self._finish(receiver, deliveries):
                 return
             if batch:

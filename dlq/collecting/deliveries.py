@@ -29,18 +29,18 @@ class Deliveries:
         # The contents that this connection was the first to store.
         self._firsts: set[bytes] = set()
 
-    def read(self, deliveries: Sequence[Delivery]) -> list[Letter]:
+    def read(self, deliveries: Sequence[Delivery], fetched_at: datetime) -> list[Letter]:
         options = self._source.options
         with _reconnecting():
             arrivals = [Arrival(each, conventions.read(each.message, options)) for each in deliveries]
-            return prepare(self._source, arrivals)
+            return prepare(self._source, arrivals, fetched_at)
 
     def store(
         self, deliveries: Sequence[Delivery], fetched_at: datetime, read: Future[list[Letter]] | None = None
     ) -> None:
         """One bad message stops nothing: halve the batch until it is alone, then store it unread."""
         try:
-            self._store(read.result() if read else self.read(deliveries), fetched_at)
+            self._store(read.result() if read else self.read(deliveries, fetched_at))
         except _NOT_THE_MESSAGE:
             raise
         except Exception as error:  # noqa: BLE001
@@ -61,19 +61,17 @@ class Deliveries:
         name = self._source.name
         log.error("unreadable message", source=name, error=type(error).__name__)
         unreadable = Error("triage.unreadable", f"A message in {name} could not be understood")
+        arrival = Arrival(delivery, Reading(error=unreadable, explained=False))
         with _reconnecting():
-            letters = prepare(self._source, [Arrival(delivery, Reading(error=unreadable, explained=False))])
-        self._store(letters, fetched_at)
+            letters = prepare(self._source, [arrival], fetched_at)
+        self._store(letters)
 
-    def _store(self, letters: list[Letter], fetched_at: datetime) -> None:
+    def _store(self, letters: list[Letter]) -> None:
         """A quorum queue calls even a first delivery "redelivered" if another quorum queue dead-lettered it.
 
         The broker does not deliver a message twice on one connection, so a letter equal to one of this
         connection's firsts is its twin, not its duplicate.
         """
-        for letter in letters:
-            # One that states no time got that of its reading, and fetches are not always read in order.
-            letter.failed_at = min(letter.failed_at, fetched_at)
         doubtful = [letter for letter in letters if not letter.identified]
         for letter in doubtful:
             letter.redelivered &= letter.identity not in self._firsts

@@ -49,8 +49,9 @@ class Letter(msgspec.Struct, gc=False):
     attempt_count: int = 0
 
 
-def prepare(source: Source, arrivals: Sequence[Arrival]) -> list[Letter]:
-    now = timezone.now()
+def prepare(source: Source, arrivals: Sequence[Arrival], arrived_by: datetime | None = None) -> list[Letter]:
+    """`arrived_by` is the time of those that state none. Give it if batches may be prepared out of order."""
+    now = arrived_by or timezone.now()
     errors = [arrival.reading.error or _no_reason(source, arrival.reading) for arrival in arrivals]
     times = [_failed_at(arrival, now) for arrival in arrivals]
     places = place(errors, times, f"source {source.name}")

@@ -29,8 +29,8 @@ def test_a_fetch_that_is_read_again_keeps_its_place_in_the_order(redis_stream_ri
         [fault],
     )
 
-    def prepare_and_tell(source, arrivals):
-        letters = prepare(source, arrivals)
+    def prepare_and_tell(*arguments):
+        letters = prepare(*arguments)
         if letters[0].message.body == b"2":
             next_is_read.set()
         return letters
