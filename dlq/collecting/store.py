@@ -7,7 +7,7 @@ from typing import NamedTuple
 from django.db import transaction
 
 from dlq.collecting import bounces, rows, tracing
-from dlq.collecting.letters import Arrival, Letter, prepare
+from dlq.collecting.letters import Letter
 from dlq.models import Source
 from triage import sql
 from triage.errors.tallies import count_arrivals
@@ -17,10 +17,6 @@ from triage.problems import Problem
 class Stored(NamedTuple):
     stored: int
     duplicates: int
-
-
-def store(source: Source, arrivals: Sequence[Arrival]) -> Stored:
-    return store_letters(source, prepare(source, arrivals))
 
 
 @transaction.atomic(savepoint=False)

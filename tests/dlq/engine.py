@@ -10,6 +10,8 @@ from dlq.actions import runner
 from dlq.actions.lease import Lease
 from dlq.actions.request import ActionRequest
 from dlq.actions.start import start
+from dlq.collecting.letters import prepare
+from dlq.collecting.store import store_letters
 from dlq.requeue.turn import Turn
 from triage.access.roles import Actor, Role
 
@@ -32,6 +34,10 @@ def connect(url, **settings):
 def push(*items):
     encoded = msgspec.json.encode([{"source": "hooks", **item} for item in items])
     return pushed.push(msgspec.json.decode(encoded, type=list[pushed.PushedEntry]))
+
+
+def store(source, arrivals):
+    return store_letters(source, prepare(source, arrivals))
 
 
 def request(kind, **settings):

@@ -11,9 +11,10 @@ from dlq import causes, timeline
 from dlq.brokers.base import Delivery
 from dlq.causes import matching, merging
 from dlq.collecting.letters import Arrival, prepare
-from dlq.collecting.store import store, store_letters
+from dlq.collecting.store import store_letters
 from dlq.message import Header, Message, Reading
 from dlq.models import Action, Attempt, Entry, Revision, Source
+from tests.dlq.engine import store
 from triage.diagnosis.types import Error
 from triage.errors import tallies, trends, watermarks
 from triage.errors.models import Event, Group

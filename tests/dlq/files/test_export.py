@@ -9,11 +9,11 @@ from django.core.management import CommandError, call_command
 from dlq import amqp
 from dlq.brokers.base import Delivery
 from dlq.collecting.letters import Arrival
-from dlq.collecting.store import store
 from dlq.message import Header, Message, Reading
 from dlq.models import Attempt, Entry
 from dlq.requeue.editing import save_revisions
 from tests.dlq import engine
+from tests.dlq.engine import store
 from triage.access.models import AuditRecord
 from triage.diagnosis.types import Cause, Error, Frame
 

@@ -3,9 +3,9 @@ import pytest
 from dlq import conventions
 from dlq.brokers.base import Delivery
 from dlq.collecting.letters import Arrival
-from dlq.collecting.store import store
 from dlq.message import Message
 from dlq.models import Entry, Source
+from tests.dlq.engine import store
 from triage.diagnosis.types import Error
 
 

@@ -8,9 +8,9 @@ from django.utils import timezone
 from dlq import causes
 from dlq.brokers.base import Delivery
 from dlq.collecting.letters import Arrival
-from dlq.collecting.store import store
 from dlq.message import Message, Reading
 from dlq.models import Entry, Source
+from tests.dlq.engine import store
 from triage.alerts.models import Alert
 from triage.diagnosis.types import Error
 from triage.errors import tallies
