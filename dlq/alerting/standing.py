@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from dlq import counts
 from dlq.models import DEPTH_STATES, Action, Attempt, Entry, Item, Source, State
-from dlq.models.sources import COLLECTOR_SILENCE
+from dlq.models.sources import COLLECTED, COLLECTOR_SILENCE
 from triage import sql
 from triage.alerts.sources import Held, Provenance, Remedy, Standing
 from triage.errors import policy
@@ -42,14 +42,13 @@ _PROVENANCE = """
 
 
 def collected() -> QuerySet[Source]:
-    """The sources that a collector should be reading."""
-    return Source.objects.filter(pushed=False, paused=False)
+    return Source.objects.filter(COLLECTED)
 
 
 def unwell() -> Q:
     """The sources that have a `problem`, for those who cannot load a thousand to ask each."""
     silent = Q(collector__reported_at__lt=timezone.now() - COLLECTOR_SILENCE)
-    return Q(pushed=False, paused=False) & (silent | Q(collector__problem__gt=""))
+    return COLLECTED & (silent | Q(collector__problem__gt=""))
 
 
 def _with_depth(source_ids: Iterable[int] | None = None) -> dict[str, Standing]:

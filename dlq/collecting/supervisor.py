@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import Executor, ThreadPoolExecutor
 
 from dlq.collecting.collector import Collector
-from dlq.models import Source
+from dlq.models.sources import COLLECTED, Source
 from triage import sql
 from triage.models import Heartbeat
 from triage.processes import expect_batches, surviving
@@ -29,7 +29,7 @@ def run_until(stop: threading.Event) -> None:
 
 
 def _follow_sources(collectors: dict[int, Collector], database: Executor) -> None:
-    collected = Source.objects.filter(pushed=False, paused=False)
+    collected = Source.objects.filter(COLLECTED)
     wanted = {id_: settings for id_, *settings in collected.values_list("id", "credentials", "queue")}
     for source_id, collector in list(collectors.items()):
         if wanted.get(source_id) != [collector.source.credentials, collector.source.queue]:

@@ -3,6 +3,7 @@ from functools import cached_property
 
 import msgspec
 from django.db import models
+from django.db.models import Q
 from django.utils import timezone
 
 from dlq import brokers
@@ -14,6 +15,8 @@ from triage.resilience import Breaker
 
 # A collector reports every second or so; one that has been silent for this long is down.
 COLLECTOR_SILENCE = timedelta(seconds=20)
+# The sources that a collector should be reading.
+COLLECTED = Q(pushed=False, paused=False)
 
 
 class Source(models.Model):
