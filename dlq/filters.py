@@ -72,10 +72,14 @@ class Filter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 
     def unsearched(self) -> QuerySet[Entry]:
         """All that match, leaving `q` aside."""
+        return self.within(self.group_ids())
+
+    def within(self, group_ids: list[int] | QuerySet[Group, int] | None) -> QuerySet[Entry]:
+        """The same, for a caller that already has `group_ids()`."""
         entries = Entry.objects.filter(state__in=self.states) if self.state else Entry.objects.all()
         if self.source:
             entries = entries.filter(source_id__in=self.source_ids())
-        if (group_ids := self.group_ids()) is not None:
+        if group_ids is not None:
             entries = entries.filter(group_id__in=group_ids)
         if self.action is not None:
             touched = [

@@ -1,26 +1,47 @@
 """A page of entries, in order of first failure."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated
 
 import msgspec
-from django.db.models import DateTimeField, F, Func, QuerySet, Value, prefetch_related_objects
+from django.db.models import BooleanField, DateTimeField, F, Func, QuerySet, Value, prefetch_related_objects
+from django.db.models.expressions import RawSQL
 from django.db.models.lookups import GreaterThan, LessThan
 
 from dlq.filters import Filter
 from dlq.models import Entry
 from dlq.search.query import narrow
+from triage import sql
 from triage.paging import Page, RowId, decode_cursor, encode_cursor
+
+Place = tuple[datetime, int]
+# A page of each group and state, merged. Left to itself, or given `=` for the group, the planner may walk
+# every entry of a state until it meets these groups, which is slow when their incident was not the latest.
+_STARTS = """
+    dlq_entry.id = ANY(ARRAY(
+        SELECT e.id FROM unnest(%s::int8[]) g (id), unnest(%s::varchar[]) s (state), LATERAL (
+            SELECT id, failed_at FROM dlq_entry
+            WHERE group_id = ANY(ARRAY[g.id]) AND state = s.state AND (failed_at, id) {beyond} (%s, %s)
+            ORDER BY group_id {way}, failed_at {way}, id {way} LIMIT %s
+        ) e ORDER BY e.failed_at {way}, e.id {way} LIMIT %s
+    ))
+"""
 
 
 def page(wanted: Filter, limit: int, cursor: str | None = None, *, oldest_first: bool = False) -> Page[Entry]:
     """The entries come with their source and group."""
     order = ("failed_at", "id") if oldest_first else ("-failed_at", "-id")
-    entries = wanted.unsearched().order_by(*order)
-    if cursor:
-        entries = _after(entries, cursor, oldest_first)
+    last = decode_cursor(cursor, tuple[Annotated[datetime, msgspec.Meta(tz=True)], RowId]) if cursor else None
+    group_ids = wanted.group_ids()
+    entries = wanted.within(group_ids).order_by(*order)
+    if last:
+        entries = _after(entries, last, oldest_first)
     if wanted.q:
         entries = narrow(entries, wanted.q, limit + 1)
+    elif wanted.action is None and not wanted.source and isinstance(group_ids, list):
+        starts = _starts(group_ids, wanted.states, last, oldest_first, limit + 1)
+        entries = Entry.objects.filter(starts).order_by(*order)
     elif wanted.action is None and len(wanted.states) > 1:
         # The indexes are in order within each state, so take a page of each state and merge those.
         first, *others = (entries.filter(state=state)[: limit + 1] for state in wanted.states)
@@ -31,8 +52,16 @@ def page(wanted: Filter, limit: int, cursor: str | None = None, *, oldest_first:
     return Page(shown, encode_cursor((shown[-1].failed_at, shown[-1].pk)) if len(found) > limit else None)
 
 
-def _after(entries: QuerySet[Entry], cursor: str, oldest_first: bool) -> QuerySet[Entry]:
-    failed_at, entry_id = decode_cursor(cursor, tuple[Annotated[datetime, msgspec.Meta(tz=True)], RowId])
+def _starts(
+    group_ids: list[int], states: Sequence[str], last: Place | None, oldest_first: bool, limit: int
+) -> RawSQL:
+    beyond, way, edge = (">", "ASC", "-infinity") if oldest_first else ("<", "DESC", "infinity")
+    values = [sql.id_array(group_ids), list(states), *(last or (edge, 0)), limit, limit]
+    return RawSQL(_STARTS.format(beyond=beyond, way=way), values, output_field=BooleanField())
+
+
+def _after(entries: QuerySet[Entry], after: Place, oldest_first: bool) -> QuerySet[Entry]:
+    failed_at, entry_id = after
     place = Func(F("failed_at"), F("id"), function="ROW", output_field=DateTimeField())
     last = Func(Value(failed_at), Value(entry_id), function="ROW", output_field=DateTimeField())
     return entries.filter((GreaterThan if oldest_first else LessThan)(place, last))

@@ -7,6 +7,7 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
+from django.utils.html import format_html_join
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
@@ -51,9 +52,16 @@ def entry_list(request: HttpRequest) -> HttpResponse:
         context["problem"] = problem.detail
     if request.headers.get("HX-Target") == "entries":
         return render(request, "dlq/entry_results.html", context)
-    context["sources"] = Source.objects.order_by("name").values_list("name", flat=True)
+    context["sources"] = _source_options(request.GET.get("source"))
     context |= {"classes": list(ErrorClass), "views": SavedView.objects.order_by("name")}
     return render(request, "dlq/entries.html", context, status=422 if "problem" in context else 200)
+
+
+def _source_options(chosen: str | None) -> str:
+    """A template's loop takes three times as long, and there may be a thousand."""
+    names = Source.objects.order_by("name").values_list("name", flat=True)
+    options = ((" selected" if name == chosen else "", name) for name in names)
+    return format_html_join("", "<option{}>{}</option>", options)
 
 
 def _results(request: HttpRequest, state: str) -> dict[str, Any]:

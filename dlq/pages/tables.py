@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import django_tables2 as tables
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 
 from dlq import showing
 from dlq.message import Header, Message
@@ -25,7 +25,7 @@ class EntryTable(tables.Table):  # type: ignore[misc]
     id = _column("Entry", "wide-only")
     error = _column("Error", cell="clip")
     key = _column("Key or id", "wide-only")
-    error_class = _column("Class", "wide-only", accessor="group__error_class")
+    error_class = _column("Class", "wide-only")
     source = _column("Source", "wide-only")
     state = _column("State", cell="nowrap")
     failed_at = _column("Failed", "num")
@@ -38,12 +38,23 @@ class EntryTable(tables.Table):  # type: ignore[misc]
         super().__init__(entries, **options)
         self.errors, self.keys = showing.errors_of(entries), _keys_of(entries)
 
+    def body(self) -> str:
+        """The rows. The library's own loop inspects a signature for each cell, which doubles a page's time."""
+        cells = [(each.column.attrs["td"]["class"], each.render) for each in self.columns]
+        row = (
+            '<tr id="entry-{}">'
+            + "".join(f'<td class="{classes}">{{}}</td>' for classes, _ in cells)
+            + "</tr>"
+        )
+        rows = ((entry.pk, *(render(entry) for _, render in cells)) for entry in self.data)
+        return format_html_join("", row, rows)
+
     def render_tick(self, record: Entry) -> str:
         box = '<input type="checkbox" name="ids" value="{0}" form="bulk" aria-label="Tick entry {0}">'
         return format_html(box, record.pk)
 
-    def render_id(self, value: int) -> str:
-        return format_html('<span class="muted">{}</span>', value)
+    def render_id(self, record: Entry) -> str:
+        return format_html('<span class="muted">{}</span>', record.pk)
 
     def render_error(self, record: Entry) -> str:
         error = self.errors[record.pk]

@@ -25,6 +25,26 @@ def test_paging_shows_every_entry_once_and_keeps_the_filter(viewer, push, connec
     assert ids_on(first) + ids_on(second) == sorted(wanted, reverse=sort == "newest")
 
 
+@pytest.mark.parametrize("sort", ["newest", "oldest"])
+def test_paging_a_class_merges_its_groups_and_states_in_order(viewer, push, sort):
+    wanted = []
+    for kind in ("KeyError", "TypeError", "KeyError"):
+        wanted += push(30, error={"type": kind})
+        push(2, error={"type": "TimeoutError"})
+    Entry.objects.filter(pk__in=wanted[::3]).update(state="unknown")
+    Entry.objects.filter(pk=wanted.pop(40)).update(state="skipped")
+    first = viewer.get(f"/entries/?class=programmer&sort={sort}")
+    second = viewer.get("/entries/" + link(first, r'rel="next" href="([^"]+)"'))
+    assert ids_on(first) + ids_on(second) == sorted(wanted, reverse=sort == "newest")
+
+
+def test_the_chosen_source_stays_chosen(viewer, source, connect):
+    connect("other")
+    assert (
+        "<option>orders</option><option selected>other</option>" in viewer.get("/entries/?source=other").text
+    )
+
+
 def test_the_filter_still_holds_for_select_all_after_one_skip(admin, push, connect, act):
     first, *rest = push(4)
     connect("other")
