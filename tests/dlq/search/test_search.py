@@ -164,6 +164,26 @@ def test_pages_and_previews_agree_across_blocks_and_states(collect, indexed):
     assert found("n=1234", 51) == [ids[1234]]
 
 
+@pytest.mark.parametrize("indexed", [False, True])
+def test_a_term_that_fills_its_page_early_is_not_sought_further(collect, indexed, monkeypatch):
+    for name, value in (("READ_WHOLE", 0), ("FIRST_PAGES", 2), ("BACKLOG_PAGES", 20)):
+        monkeypatch.setattr(query, name, value)
+    ids = collect(*(b"every" + b" tenth" * (n % 10 == 0) + b" early" * (n < 5) for n in range(300)))
+    if indexed:
+        catch_up()
+    searched, look = [], query._Search.look
+
+    def noting(self, *sets_and_enough):
+        searched.append(sum(map(idsets.size, sets_and_enough[:2])))
+        look(self, *sets_and_enough)
+
+    monkeypatch.setattr(query._Search, "look", noting)
+    assert (found("every", 3), searched) == (ids[::-1][:3], [6])
+    assert found("tenth", 3) == ids[::10][::-1][:3]
+    assert indexed or searched == [6, 6, 60]
+    assert found("early", 3) == ids[:5][::-1][:3]
+
+
 def test_a_search_that_cannot_be_answered_exactly_is_refused(collect, monkeypatch):
     collect(b"word")
     monkeypatch.setattr(query, "READING_SECONDS", -1)
