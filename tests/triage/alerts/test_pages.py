@@ -41,6 +41,17 @@ def test_the_banner_names_the_largest_of_equally_urgent_alerts(unheard, viewer):
     assert "orders holds 30 entries" in banner and "1 more firing" in banner
 
 
+def test_unresolved_alerts_are_paged_by_urgency(unheard, viewer, monkeypatch):
+    monkeypatch.setattr("triage.alerts.views.alerts.PAGE", 2)
+    for name, count in (("orders", 5), (unheard.connect("b"), 9), (unheard.connect("c"), 7)):
+        unheard.push(count, source=name)
+    unheard.pages()
+    first, second, beyond = (viewer.get(f"/alerts/?part={part}").text for part in ("", 2, 99))
+    listed = [re.findall(r"<strong>(\w+) holds", page) for page in (first, second, beyond)]
+    assert listed == [["b", "c"], ["orders"], ["orders"]]
+    assert "1 to 2 of 3" in first and 'href="?part=2"' in first
+
+
 def test_the_banner_is_empty_when_all_is_well_and_not_when_checks_have_stopped(on_call, viewer):
     on_call.pages()
     assert viewer.get("/alerts/banner/").text.strip() == ""

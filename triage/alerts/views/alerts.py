@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import urlencode
 
+from django.core.paginator import Paginator
 from django.db.models import Case, Count, Q, QuerySet, When
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -16,14 +17,13 @@ from triage.access.bearer import login_or_token
 from triage.access.roles import Role, actor_of, requires
 from triage.alerts import history, metrics, notices, sources
 from triage.alerts.lifecycle import TOP_CAUSES
-from triage.alerts.models import RANK, Alert, Channel, Rule
+from triage.alerts.models import RANK, Alert, AlertQuerySet, Channel, Rule
 from triage.errors import changes
 from triage.errors.models import Group
 from triage.models import Heartbeat
 from triage.paging import newest_first
 
 PAGE = 50
-MOST_UNRESOLVED = 200
 STALLED_AFTER = timedelta(seconds=30)
 
 
@@ -34,11 +34,17 @@ class CauseRow:
     suspect: changes.Suspect | None
 
 
-def _by_urgency() -> QuerySet[Alert]:
+def _by_urgency() -> AlertQuerySet:
     rank = Case(*(When(severity=name, then=rank) for name, rank in RANK.items()))
     quiet = Case(When(silence__isnull=False, then=2), When(state=Alert.State.ACKNOWLEDGED, then=1), default=0)
     follows = Case(When(follows=None, then=0), default=1)
-    return Alert.objects.unresolved().for_showing().order_by(quiet, follows, rank.desc(), "-count", "-pk")
+    return Alert.objects.unresolved().order_by(quiet, follows, rank.desc(), "-count", "-pk")
+
+
+def _most_urgent(wanted: Q, start: int, count: int) -> QuerySet[Alert]:
+    """They are chosen before they are joined, since sorting a thousand whole rows is slow."""
+    chosen = _by_urgency().filter(wanted).values("pk")[start : start + count]
+    return _by_urgency().for_showing().filter(pk__in=chosen)
 
 
 def _reach() -> dict[str, Any]:
@@ -61,7 +67,7 @@ def banner(request: HttpRequest) -> HttpResponse:
         .filter(follows=None)
         .aggregate(all=Count("pk"), firing=Count("pk", filter=Q(state=Alert.State.FIRING, silence=None)))
     )
-    alert = _by_urgency().first() if counts["all"] else None
+    alert = _most_urgent(Q(), 0, 1).first() if counts["all"] else None
     context = {"alert": alert, "more": counts["all"] - 1, "more_firing": max(0, counts["firing"] - 1)}
     return render(request, "alerts/banner.html", context | _reach())
 
@@ -70,11 +76,13 @@ def banner(request: HttpRequest) -> HttpResponse:
 def alert_list(request: HttpRequest) -> HttpResponse:
     text = request.GET.get("q", "").strip()
     wanted = Q(summary__icontains=text) | Q(rule_name__icontains=text) if text else Q()
-    unresolved = _by_urgency().filter(wanted)
+    total = Alert.objects.unresolved().filter(wanted).count()
+    # Alerts resolve while the page is open, so a part that is gone gives way to the last.
+    part = Paginator(range(total), PAGE).get_page(request.GET.get("part"))
     resolved = Alert.objects.for_showing().filter(wanted, resolved_at__isnull=False)
     context = {
-        "unresolved": list(unresolved[:MOST_UNRESOLVED]),
-        "total": unresolved.count(),
+        "unresolved": list(_most_urgent(wanted, (part.number - 1) * PAGE, PAGE)),
+        "part": part,
         "page": newest_first(resolved, PAGE, request.GET.get("cursor")),
     }
     return render(request, "alerts/list.html", context | _reach())
