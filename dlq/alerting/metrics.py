@@ -7,10 +7,23 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 from prometheus_client.core import Metric
 
-from dlq import counts
 from dlq.alerting.standing import collected, unwell
-from dlq.models import AttemptCount, Outcome, RetryStatus, Source
+from dlq.models import DEPTH_STATES, AttemptCount, Outcome, RetryStatus, Source
+from triage import sql
 from triage.alerts.metrics import BREAKER_STATES, counter, failures, gauge, rising
+
+# Each source's depth, unknown outcomes and oldest age. Only states that hold entries are looked into.
+_WAITING = """
+    SELECT source_id, sum(count)::int8, sum(count * (state = 'unknown')::int)::int8,
+           greatest(0, date_part('epoch', %s - min((
+               SELECT failed_at FROM dlq_entry WHERE source_id = held.source_id AND state = held.state
+               ORDER BY source_id, state, failed_at LIMIT 1
+           ))))
+    FROM (
+        SELECT source_id, state, sum(count)::int8 AS count FROM dlq_entrycount
+        WHERE group_id = 0 AND state = ANY(%s) GROUP BY 1, 2 HAVING sum(count) > 0
+    ) held GROUP BY 1
+"""
 
 
 def read() -> Iterator[Metric]:
@@ -32,11 +45,9 @@ def _reached() -> dict[str, int]:
 
 
 def _sources() -> Iterator[Metric]:
-    names, counted = dict(Source.objects.values_list("pk", "name")), counts.by_source()
-    now, oldest = timezone.now(), counts.oldest([id_ for id_ in names if counted[id_].depth])
-    depths = {id_: each.depth for id_, each in counted.items()}
-    unknown = {id_: each.by_state["unknown"] for id_, each in counted.items()}
-    ages = {id_: max(0, (now - at).total_seconds()) for id_, at in oldest.items()}
+    names = dict(Source.objects.values_list("pk", "name"))
+    rows = sql.rows(_WAITING, [timezone.now(), list(DEPTH_STATES)])
+    depths, unknown, ages = ({row[0]: row[column] for row in rows} for column in (1, 2, 3))
     opened = RetryStatus.objects.filter(breaker__opened_at__gt=0)
     breakers = {each.pk: BREAKER_STATES[each.breaker_state] for each in opened}
 

@@ -15,6 +15,8 @@ from triage.errors.models import Group
 
 MOST_LINES = 50
 MOST_GROUPS = 10
+# Alerts and sources come by the hundred in a wide outage, and have pages that list them all.
+MOST_ALIKE = 20
 
 
 def masked(text: str) -> str:
@@ -31,12 +33,12 @@ def rest(shown: int, total: int, what: str, link: str) -> list[Line]:
     return [Line(say("And {} more " + what + ".", total - shown), link)] if total > shown else []
 
 
-def of_alerts(alerts: QuerySet[Alert]) -> list[Line]:
-    shown = list(alerts.prefetch_related("group", "silence").defer("labels", "top_causes")[:MOST_LINES])
+def of_alerts(alerts: QuerySet[Alert], total: int) -> list[Line]:
+    shown = list(alerts.prefetch_related("group", "silence").defer("labels", "top_causes")[:MOST_ALIKE])
     steps = Step.objects.filter(alert__in=shown, kind=Step.Kind.ACKNOWLEDGED).order_by("pk")
     answers = {step.alert_id: step for step in steps}
     lines = [_alert(alert, answers.get(alert.pk)) for alert in shown]
-    return lines + rest(len(lines), alerts.count(), "alerts", "/alerts/")
+    return lines + rest(len(lines), total, "alerts", "/alerts/")
 
 
 def _alert(alert: Alert, answer: Step | None) -> Line:

@@ -9,7 +9,7 @@ from django.utils import timezone
 from dlq import counts
 from dlq.alerting.standing import unwell
 from dlq.handover import lines
-from dlq.handover.lines import MOST_GROUPS, MOST_LINES, masked
+from dlq.handover.lines import MOST_ALIKE, MOST_GROUPS, MOST_LINES, masked
 from dlq.handover.report import Line, counted, say
 from dlq.models import Action, KillSwitch, Source, State
 from triage.alerts.models import Alert, Channel, Silence
@@ -17,12 +17,12 @@ from triage.amounts import percent
 from triage.budgets import readings
 
 
-def work(held: Mapping[int, counts.Counts]) -> list[Line]:
+def work(held: Mapping[int, counts.Counts], unresolved: int) -> list[Line]:
     unfinished = Action.objects.filter(finished_at=None, automatic=False).defer("edit").order_by("pk")
     actions = lines.of_actions(list(unfinished[:MOST_LINES]))
     found = [
         *_safeguards(),
-        *lines.of_alerts(Alert.objects.unresolved().order_by("-state", "pk")),
+        *lines.of_alerts(Alert.objects.unresolved().order_by("-state", "pk"), unresolved),
         *actions,
         *lines.rest(len(actions), unfinished.count(), "unfinished actions", "/actions/"),
         *_sources(held),
@@ -62,8 +62,9 @@ def _safeguards() -> Iterator[Line]:
 def _sources(held: Mapping[int, counts.Counts]) -> list[Line]:
     """Those with depth or trouble, the deepest first."""
     troubled = Source.objects.filter(unwell() | Q(paused=True) | Q(stopped=True)).values_list("pk", flat=True)
-    ids = {*troubled, *(source_id for source_id, each in held.items() if each.depth)}
-    shown = sorted(ids, key=lambda id_: (-held[id_].depth, id_))[:MOST_LINES]
+    depths = {source_id: depth for source_id, each in held.items() if (depth := each.depth)}
+    ids = {*troubled, *depths}
+    shown = sorted(ids, key=lambda id_: (-depths.get(id_, 0), id_))[:MOST_ALIKE]
     sources, oldest = Source.objects.select_related("collector").in_bulk(shown), counts.oldest(shown)
     found = [_source(sources[id_], held[id_], oldest.get(id_)) for id_ in shown if id_ in sources]
     return found + lines.rest(len(shown), len(ids), "sources", "/sources/")

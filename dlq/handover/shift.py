@@ -25,18 +25,19 @@ def report(start: datetime, end: datetime) -> Report:
     fired = Alert.objects.filter(Q(resolved_at=None) | Q(resolved_at__gte=start), fired_at__lte=end)
     since, held = start.replace(second=0, microsecond=0), counts.by_source()
     entries, events = (sum(trends.totals(only, since, end).values()) for only in ("entries", "events"))
+    alerts, unresolved = fired.count(), Alert.objects.unresolved().count()
     summary = say(
         "In this period: {}, {} (bounces included) and {}. Now: {} and {} waiting.",
-        counted(fired.count(), "alert"),
+        counted(alerts, "alert"),
         counted(entries, "dead letter"),
         counted(events, "error event"),
-        counted(Alert.objects.unresolved().count(), "unresolved alert"),
+        counted(unresolved, "unresolved alert"),
         counted(sum(each.depth for each in held.values()), "entry", "entries"),
     )
     sections = [
-        Section("What remains", remains.work(held), "Nothing."),
+        Section("What remains", remains.work(held, unresolved), "Nothing."),
         Section("Silences that will expire", remains.silences(), "Nothing is silenced."),
-        Section("What fired", lines.of_alerts(fired.order_by("fired_at", "pk")), "No alert fired."),
+        Section("What fired", lines.of_alerts(fired.order_by("fired_at", "pk"), alerts), "No alert fired."),
         Section("Causes", _causes(since, end, entries + events), "Nothing failed."),
         Section("Changes", _changes(start, end), "No deploy, config change or flag was recorded."),
         Section("Who did what", _deeds(start, end), "No action or change by a person was recorded."),

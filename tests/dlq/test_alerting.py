@@ -146,6 +146,16 @@ def test_metrics_need_a_token_and_counters_outlive_retention(on_call, scrape, cl
     assert scrape()["triage_entry_failures_total", "programmer"] == 5
 
 
+def test_a_sources_metrics_add_up_its_states(on_call, scrape):
+    on_call.connect("empty")
+    for minutes, state in ((30, "skipped"), (20, "unknown"), (10, "open")):
+        on_call.push(2, failed_at=(timezone.now() - timedelta(minutes=minutes)).isoformat())
+        Entry.objects.filter(state="open").update(state=state)
+    now, names = scrape(), ("triage_depth", "triage_unknown_outcomes", "triage_oldest_age_seconds")
+    assert [now[name, "orders"] for name in names] == [4, 2, pytest.approx(1230, abs=30)]
+    assert [now[name, "empty"] for name in names] == [0, 0, 0]
+
+
 def test_the_manual_and_the_example_rules_name_the_real_metrics(on_call, scrape):
     Source.objects.update(pushed=False)
     real = {name for name, *_ in scrape()}

@@ -48,11 +48,13 @@ def rising(name: str, labels: Iterable[str], read: Callable[[], Mapping[str, int
     figures = read()
     stored = Total.objects.filter(series__startswith=f"{name} ").in_bulk()
     totals = {label: stored.get(f"{name} {label}") or Total(f"{name} {label}", 0, 0) for label in labels}
-    for label, row in totals.items():
+    # Only what has moved is written, so that a quiet scrape need not wait for the disk.
+    moved = {label: row for label, row in totals.items() if row.last != figures.get(label, 0)}
+    for label, row in moved.items():
         figure = figures.get(label, 0)
         row.total, row.last = row.total + max(0, figure - row.last), figure
     Total.objects.bulk_create(
-        totals.values(), update_conflicts=True, unique_fields=["series"], update_fields=["last", "total"]
+        moved.values(), update_conflicts=True, unique_fields=["series"], update_fields=["last", "total"]
     )
     return [(label, row.total) for label, row in totals.items()]
 

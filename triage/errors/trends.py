@@ -27,12 +27,30 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _STEP_MINUTES = (1, 2, 5, 10, 15, 20, 30, 60, 120, 180, 360, 720, 1440)
 _BUCKET = "floor(date_part('epoch', minute - %(start)s) / %(seconds)s)::int"
 # Summed as floats, which are exact up to 2**53. A sum of bigints is numeric, and takes half as long again.
-_TOP = """
+_WITHIN = "minute >= %(start)s AND minute < %(end)s AND (%(service)s IS NULL OR service_id = %(service)s)"
+_TOP = f"""
     SELECT group_id, total::bigint FROM (
-        SELECT group_id, sum(count::float8) AS total FROM errors_rollup
-        WHERE minute >= %(start)s AND minute < %(end)s AND (%(service)s IS NULL OR service_id = %(service)s)
+        SELECT group_id, sum(count::float8) AS total FROM errors_rollup WHERE {_WITHIN}
         GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT %(limit)s
     ) top WHERE total > 0 ORDER BY total DESC, group_id
+"""
+# Beyond this many groups, making a sum for each costs more than reading their rows does.
+MANY_GROUPS = 10_000
+_MANY = "SELECT 1 FROM errors_group WHERE last_seen >= %s ORDER BY last_seen OFFSET %s LIMIT 1"
+# Sums by runs of 32 ids instead. No group has more than its run's sum, less one for each other group there.
+# Only the likeliest runs are added up by group, and a group is given only if it beats all that the last of
+# them could hold. So the rows are the true start of `_TOP`, but there may be too few.
+_SURELY_TOP = f"""
+    WITH runs AS (
+        SELECT group_id & ~31 AS first,
+               sum(count::float8) + 1 - bit_count(bit_or(1 << (group_id & 31)::int)::bit(32)) AS most
+        FROM errors_rollup WHERE count > 0 AND {_WITHIN} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 3 * %(limit)s
+    )
+    SELECT group_id, total::bigint FROM runs, generate_series(first, first + 31) member, LATERAL (
+        SELECT group_id, sum(count::float8) AS total FROM errors_rollup
+        WHERE group_id = member AND {_WITHIN} GROUP BY 1
+    ) summed WHERE (total, -group_id) >= (SELECT most, -first FROM runs ORDER BY 1, 2 LIMIT 1)
+    ORDER BY total DESC, group_id LIMIT %(limit)s
 """
 
 
@@ -110,7 +128,10 @@ def top_groups(
     limit: int, start: datetime, end: datetime, service_id: int | None = None
 ) -> list[tuple[Group, int]]:
     """Those that failed most in a period, each with its count."""
-    counts = dict(sql.rows(_TOP, {"start": start, "end": end, "service": service_id, "limit": limit}))
+    values = {"start": start, "end": end, "service": service_id, "limit": limit}
+    many = sql.rows(_MANY, [start, MANY_GROUPS])
+    sure = sql.rows(_SURELY_TOP, values) if many else []
+    counts = dict(sure if len(sure) == limit else sql.rows(_TOP, values))
     groups = Group.objects.counted().in_bulk(counts)
     return [(groups[group_id], count) for group_id, count in counts.items()]
 
