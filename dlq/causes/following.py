@@ -36,30 +36,28 @@ def _follow(model: type[Model], touched: Callable[[int, int], set[int]]) -> bool
 
 
 def _touched_by_events(first: int, last: int) -> set[int]:
-    values = """
-        SELECT DISTINCT {clue} FROM errors_event
-        WHERE id BETWEEN %s AND %s AND {clue} || '' IS NOT NULL AND fingerprint_id IS NOT NULL
-    """
-    return _entries_sharing(values, first, last)
+    stretch = "errors_event WHERE id BETWEEN %s AND %s AND fingerprint_id + 0 IS NOT NULL"
+    return _entries_sharing(stretch, "true", first, last)
 
 
 def _touched_by_entries(first: int, last: int) -> set[int]:
     """The new entries that some event may be about, and those whose id they make ambiguous."""
-    values = """
-        SELECT {clue} FROM (
-            SELECT DISTINCT {clue} FROM dlq_revision WHERE entry_id BETWEEN %s AND %s AND {clue} || '' IS NOT NULL
-        ) r WHERE (SELECT true FROM errors_event e WHERE e.{clue} = r.{clue} LIMIT 1)
-    """
-    return _entries_sharing(values, first, last)
+    in_an_event = "(SELECT true FROM errors_event WHERE {clue} = value LIMIT 1)"
+    return _entries_sharing("dlq_revision WHERE entry_id BETWEEN %s AND %s", in_an_event, first, last)
 
 
-def _entries_sharing(values: str, first: int, last: int) -> set[int]:
-    """`values` selects a clue's values in a stretch. Adding '' keeps the planner off the clue's whole index."""
-    query = f"""
-        SELECT entry_id FROM ({values}) v (value),
-        LATERAL (SELECT entry_id FROM dlq_revision WHERE {{clue}} = value LIMIT {MOST_SHARING}) r
+def _entries_sharing(stretch: str, wanted: str, first: int, last: int) -> set[int]:
+    """The stretch is read once for all clues. Each distinct value that is `wanted` is then looked up."""
+    lookup = f"""
+        SELECT entry_id FROM (
+            SELECT value FROM (SELECT DISTINCT {{clue}} FROM new OFFSET 0) v (value)
+            WHERE value IS NOT NULL AND {wanted} OFFSET 0
+        ) v, LATERAL (SELECT entry_id FROM dlq_revision WHERE {{clue}} = value LIMIT {MOST_SHARING}) r
     """
-    return {entry_id for clue in CLUES for (entry_id,) in sql.rows(query.format(clue=clue), [first, last])}
+    clues = ", ".join(CLUES)
+    query = f"WITH new AS MATERIALIZED (SELECT {clues} FROM {stretch} AND num_nonnulls({clues}) > 0)"
+    query += " UNION ALL ".join(lookup.format(clue=clue) for clue in CLUES)
+    return {entry_id for (entry_id,) in sql.rows(query, [first, last])}
 
 
 def _bounced(first: int, last: int) -> set[int]:
