@@ -5,6 +5,7 @@ from urllib.parse import urlencode
 import pytest
 
 from dlq.models import Entry, SavedView
+from triage.errors import tallies
 
 
 def ids_on(response):
@@ -36,6 +37,19 @@ def test_paging_a_class_merges_its_groups_and_states_in_order(viewer, push, sort
     first = viewer.get(f"/entries/?class=programmer&sort={sort}")
     second = viewer.get("/entries/" + link(first, r'rel="next" href="([^"]+)"'))
     assert ids_on(first) + ids_on(second) == sorted(wanted, reverse=sort == "newest")
+
+
+def test_the_total_of_a_class_is_exact_before_and_after_a_fold(viewer, push):
+    push(2, error={"type": "TimeoutError"})
+    first, second, *_ = push(4, error={"type": "KeyError"})
+    tallies.fold()
+    push(3, error={"type": "TypeError"})
+    Entry.objects.filter(pk=first).update(state="skipped")
+    Entry.objects.filter(pk=second).update(state="unknown")
+    for _ in range(2):
+        pages = [viewer.get(f"/entries/?class=programmer&state={state}") for state in ("", "open", "any")]
+        assert [page.context["total"] for page in pages] == [6, 5, 7]
+        tallies.fold()
 
 
 def test_the_chosen_source_stays_chosen(viewer, source, connect):
