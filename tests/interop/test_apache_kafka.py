@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.parse import quote
 
@@ -207,23 +208,53 @@ def test_a_wrong_setting_is_told_in_plain_words(rig, certificates, listener, log
     assert raised.value.field == field
 
 
-def test_the_documented_permissions_are_enough_and_a_missing_one_is_named(rig):
-    def allow(kind, name, operation, user=USER):
-        rule = AclBinding(kind, name, "LITERAL", f"User:{user}", "*", operation, "ALLOW")
-        rig.server.admin.create_acls([rule])[rule].result(30)
-        time.sleep(0.2)  # the broker hears of it from the controller
+def allow(rig, kind, name, operation, user=USER):
+    rule = AclBinding(kind, name, "LITERAL", f"User:{user}", "*", operation, "ALLOW")
+    rig.server.admin.create_acls([rule])[rule].result(30)
+    time.sleep(0.2)  # the broker hears of it from the controller
 
+
+def test_the_documented_permissions_are_enough_and_a_missing_one_is_named(rig):
     broker, group = secured(rig, "SASL_PLAINTEXT", LOGIN, tls="off"), f"dlq-triage.{rig.queue}"
     rig.publish(rig.queue, [b"dead"])
     for kind, name in (("TOPIC", rig.queue), ("GROUP", group)):
-        allow(kind, name, "READ", user="somebody-else")
+        allow(rig, kind, name, "READ", user="somebody-else")
         with pytest.raises(BrokerError, match=f"{kind.lower()} {name}"):
             broker.check()
-        allow(kind, name, "READ")
+        allow(rig, kind, name, "READ")
     assert bodies(collected(broker, 1)) == [b"dead"]
-    allow("TOPIC", rig.origin, "DESCRIBE")
+    allow(rig, "TOPIC", rig.origin, "DESCRIBE")
     [refusal] = sent(broker, [fresh(rig.origin)])
     assert (refusal.outcome, "needs Write" in refusal.reason) == ("refused", True)
-    allow("TOPIC", rig.origin, "WRITE")
+    allow(rig, "TOPIC", rig.origin, "WRITE")
     assert outcomes(sent(broker, [fresh(rig.origin)])) == ["sent"]
     assert not broker.inspect(rig.origin).problem
+
+
+@pytest.mark.parametrize("meanwhile", ["the permission is withdrawn", "the topic is deleted"])
+def test_a_refusal_of_the_clients_second_try_leaves_the_first_unknown(rig, monkeypatch, meanwhile):
+    broker, attempt = secured(rig, "SASL_PLAINTEXT", LOGIN, tls="off"), fresh(rig.origin, b"answer is lost")
+    monkeypatch.setattr(rig.server.relay, "mute_after", attempt.message.body)
+    with ThreadPoolExecutor(1) as thread:
+        results = thread.submit(sent, broker, [attempt])
+        assert [each.attempt for each in rig.take(1)] == [attempt.attempt]
+        if "deleted" in meanwhile:
+            rig.server.delete(rig.origin)
+        else:
+            allow(rig, "TOPIC", rig.origin, "DESCRIBE")
+        rig.server.relay.mute_after = None
+    assert outcomes(results.result()) == ["unknown"]
+
+
+def test_a_lost_answer_beside_a_refusal_writes_nothing_twice(rig):
+    small = unique("small")
+    rig.server.create(small, partitions=1, config={"max.message.bytes": "2000"})
+    broker, attempt = secured(rig, "SASL_PLAINTEXT", LOGIN, tls="off"), fresh(rig.origin, b"answer is lost")
+    rig.server.relay.mute_once_after = attempt.message.body
+    with closing(broker.sender()) as sender:
+        batch = [fresh(small, b"x" * 3000), attempt]
+        mark, results = sender.mark(batch), sender.send(batch)
+    assert len(rig.take(1) + rig.take(1, 0.5)) == 1
+    # It is sent if the client happened to put it first, as the refusal is then lost with its answer.
+    assert outcomes(results) in (["refused", "unknown"], ["refused", "sent"])
+    assert list(broker.find(mark, [attempt.attempt])) == [attempt.attempt]

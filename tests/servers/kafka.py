@@ -11,6 +11,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from dlq.message import ATTEMPT_HEADER
 from tests.servers import free_port
 from tests.servers.java import QUICK_START, JavaProcess
+from tests.servers.relay import Relay
 from tests.servers.rigs import Rig, Taken, gather, unique
 
 PARTITIONS = 4  # as many as the built-in cluster gives every topic
@@ -36,13 +37,14 @@ class KafkaServer:
     """One Apache Kafka node on loopback. Its ports and data outlive `kill`.
 
     Given the `certificates` fixture, `ports` also has listeners for SASL, for SASL over TLS, and for TLS
-    that wants a client's certificate.
+    that wants a client's certificate, and the clients of the first are sent through `relay`.
     """
 
     def __init__(self, folder, flags=(*QUICK_START, "-Xmx512m"), certificates=None):
         self.folder, self.flags, self.certificates, self.java = Path(folder), flags, certificates, None
         secure = ("SASL_PLAINTEXT", "SASL_SSL", "SSL") if certificates else ()
         self.ports = {name: free_port() for name in ("PLAINTEXT", *secure)}
+        self.relay = Relay(self.ports["SASL_PLAINTEXT"]) if certificates else None
         self.address = f"127.0.0.1:{self.ports['PLAINTEXT']}"
         self.url = f"kafka://{self.address}"
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -90,14 +92,18 @@ class KafkaServer:
 
     def _settings(self):
         controller = f"127.0.0.1:{free_port()}"
-        listeners = ",".join(f"{name}://127.0.0.1:{port}" for name, port in self.ports.items())
+        relayed = {"SASL_PLAINTEXT": self.relay.port} if self.relay else {}
+        listeners, advertised = (
+            ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items())
+            for ports in (self.ports, self.ports | relayed)
+        )
         return {
             "process.roles": "broker,controller",
             "node.id": 1,
             "controller.quorum.voters": f"1@{controller}",
             "controller.listener.names": "CONTROLLER",
             "listeners": f"{listeners},CONTROLLER://{controller}",
-            "advertised.listeners": listeners,
+            "advertised.listeners": advertised,
             "listener.security.protocol.map": ",".join(
                 ["CONTROLLER:PLAINTEXT", *(f"{n}:{n}" for n in self.ports)]
             ),
@@ -236,6 +242,7 @@ def apache_kafka(tmp_path_factory, certificates):
     server = KafkaServer(tmp_path_factory.mktemp("kafka"), certificates=certificates)
     yield server.start()
     server.kill()
+    server.relay.close()
 
 
 @pytest.fixture

@@ -2,16 +2,21 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 
 class Relay:
-    """Once a client has sent `mute_after`, that connection passes no more answers back."""
+    """Once a client has sent `mute_after`, that connection passes no more answers back.
+
+    `mute_once_after` does so for one connection only, and first lets earlier requests be answered.
+    """
 
     def __init__(self, port, mute_after=None):
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._target = port
-        self._mute_after = mute_after
+        self.mute_after = mute_after
+        self.mute_once_after = None
         self._sockets = []
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -42,7 +47,13 @@ class Relay:
     def _pass(self, source, sink, muted, from_client):
         with suppress(OSError):
             while data := source.recv(2**16):
-                if from_client and self._mute_after and self._mute_after in data:
+                if from_client and self.mute_after and self.mute_after in data:
+                    muted.set()
+                if from_client and self.mute_once_after and (at := data.find(self.mute_once_after)) >= 0:
+                    self.mute_once_after = None
+                    sink.sendall(data[:at])
+                    data = data[at:]
+                    time.sleep(0.4)
                     muted.set()
                 if not from_client and muted.is_set():
                     break

@@ -1,7 +1,7 @@
 """Requeueing to Kafka, and finding a send again after a crash."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -26,18 +26,24 @@ PRODUCER = {
     "linger.ms": 20,  # only gathers the batch: flushing does not wait for it
     "message.max.bytes": 100 * 2**20,  # the topic's own limit decides
     "message.timeout.ms": DELIVERY_SECONDS * 1000,
+    "retry.backoff.ms": 400,  # time for `_flush` to forestall a retry
     "topic.metadata.propagation.max.ms": 2_000,
 }
 _TOO_LARGE = Result("refused", "The message is larger than the topic allows.", harmless=True)
 _INVALID = Result("refused", "The topic refused the record; a compacted topic needs a key.", harmless=True)
 _UNSETTLED = Result("unknown", "Kafka did not confirm the message in time.")
+_PERHAPS_TWICE = "It was sent again after a lost connection, and Kafka may have written it twice."
 _NO_TIME = Result("refused", "Kafka was too slow to answer, so the message was not sent.")
-# Answers that are certain. After any other error, an earlier try may have been written.
-_REFUSALS = {
+# The client tries again by itself, and reports only the last answer. These would have been the first too.
+_UNFIT = {
     KafkaError.MSG_SIZE_TOO_LARGE: _TOO_LARGE,
     KafkaError.RECORD_LIST_TOO_LARGE: _TOO_LARGE,
     KafkaError.INVALID_RECORD: _INVALID,
     KafkaError._INVALID_DIFFERENT_RECORD: _INVALID,
+}
+# The rest are certain only if no earlier answer can have been lost. Any other error is never certain.
+_REFUSALS = {
+    **_UNFIT,
     KafkaError.TOPIC_AUTHORIZATION_FAILED: Result("refused", "This user needs Write on the topic."),
     KafkaError.CLUSTER_AUTHORIZATION_FAILED: Result("refused", "This user needs IdempotentWrite."),
     **dict.fromkeys(
@@ -73,6 +79,8 @@ class KafkaSender(Sender):
         deadline = time.monotonic() + SEND_SECONDS - 0.5
         self._look_up({outgoing.destination for outgoing in batch})
         results = self._publish(batch, deadline)
+        if _UNSETTLED in results:
+            deadline = 0  # the producer is being purged, and would drop what it is given next
         for index, result in enumerate(results):
             # Kafka refuses a whole record batch for the size of all, or the fault of one.
             if len(batch) > 1 and result in (_TOO_LARGE, _INVALID):
@@ -107,15 +115,21 @@ class KafkaSender(Sender):
     def _publish(self, batch: Sequence[Outgoing], deadline: float, *, marked: bool = True) -> list[Result]:
         results = [_UNSETTLED] * len(batch)
         late = deadline - time.monotonic() < 2
+        failures: list[int] = []
+        connection_errors = self.cluster.problems.heard
+
+        def may_duplicate() -> bool:
+            """Any failure starts a new producer epoch, in which Kafka cannot recognise a retry."""
+            return bool(failures and connection_errors)
 
         def report(index: int, error: KafkaError | None, record: Any) -> None:
             if error is None:
-                offset = record.offset()
-                results[index] = Result(
-                    "sent", "", "" if offset is None else f"{record.partition()}:{offset}"
-                )
+                position = "" if (offset := record.offset()) is None else f"{record.partition()}:{offset}"
+                results[index] = Result("sent", _PERHAPS_TWICE if may_duplicate() else "", position)
             else:
-                results[index] = _REFUSALS.get(error.code()) or Result("unknown", f"{error.str()}.")
+                failures.append(index)
+                certain = _UNFIT if connection_errors else _REFUSALS
+                results[index] = certain.get(error.code()) or Result("unknown", f"{error.str()}.")
 
         for index, outgoing in enumerate(batch):
             known = self.known[outgoing.destination]
@@ -123,10 +137,15 @@ class KafkaSender(Sender):
                 results[index] = known if isinstance(known, Result) else _NO_TIME
             elif refusal := self._produce(outgoing, known, partial(report, index), marked):
                 results[index] = refusal
-        with suppress(KafkaException):  # a fatal error; what it left unreported stays unknown
-            if self.producer.flush(max(deadline - time.monotonic(), 0)):
-                self.producer.purge()
+        self._flush(lambda: may_duplicate() or time.monotonic() > deadline)
         return results.copy()
+
+    def _flush(self, give_up: Callable[[], bool]) -> None:
+        with suppress(KafkaException):  # a fatal error; what it left unreported stays unknown
+            while self.producer.flush(0.05):
+                if give_up():
+                    self.producer.purge()
+                    return
 
     def _produce(self, outgoing: Outgoing, partitions: int, report: Any, marked: bool) -> Result | None:
         message, reading = outgoing.message, outgoing.reading
