@@ -23,7 +23,11 @@ _CONFIRM_SECONDS = 4
 _PROBE_SECONDS = 2
 
 _SENT = Result("sent")
-_NACKED = Result("refused", "RabbitMQ did not accept it: the queue is full or unavailable.")
+# A nack does not say why. A queue that fails has every unconfirmed message nacked, delivered or not, and
+# one full queue gets a message nacked that other queues took.
+_NACKED = Result(
+    "unknown", "RabbitMQ declined it: a queue is full, or failed while taking it and may have delivered it."
+)
 _RETURNED = Result("refused", "RabbitMQ could not route it to any queue.", harmless=True)
 _LATE = Result("refused", "Not sent: RabbitMQ was too slow with the messages before it.", harmless=True)
 
@@ -56,6 +60,8 @@ class QueueSender(Sender):
                 run = self._next_run(waiting)
                 self._publish(wire, run, results)
                 del waiting[: len(run)]
+                if waiting and any(results[each.place] is _NACKED for each in run):
+                    raise BrokerError("RabbitMQ declined a message before it.")
         except BrokerError as error:
             self._drop()
             unsent = Result("refused", f"Not sent. {error}")

@@ -149,7 +149,9 @@ class Wire:
         try:
             while size - at >= _FRAME.size:
                 kind, _, length = _FRAME.unpack_from(data, at)
-                if kind not in (_METHOD, _HEADER, _BODY, _HEARTBEAT) or length > self.frame_max * 8:
+                # Headers come in one frame, however large another protocol's publisher made them.
+                too_long = length > self.frame_max * 8 and kind != _HEADER
+                if too_long or kind not in (_METHOD, _HEADER, _BODY, _HEARTBEAT):
                     raise Lost("The server does not speak AMQP 0-9-1.")
                 start = at + _FRAME.size
                 if start + length >= size:

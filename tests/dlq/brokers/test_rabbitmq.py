@@ -97,12 +97,31 @@ def test_a_returned_message_is_refused_among_those_that_were_routed(rig):
     assert outcomes(sent(rig.broker(route="original-exchange"), batch)) == ["sent", "sent", "refused", "sent"]
 
 
-def test_a_full_queue_refuses_what_it_has_no_room_for(rig):
-    full = unique("full")
-    rig.channel.queue_declare(
-        full, durable=True, arguments={"x-max-length": 2, "x-overflow": "reject-publish"}
-    )
-    assert outcomes(sent(rig.broker(), [fresh(full) for _ in range(4)])) == ["sent"] * 2 + ["refused"] * 2
+def full_queue(rig, length):
+    arguments = {"x-max-length": length, "x-overflow": "reject-publish"}
+    return rig.channel.queue_declare(unique("full"), durable=True, arguments=arguments).method.queue
+
+
+def test_a_nack_is_unknown_because_the_message_may_have_been_delivered(rig):
+    rig.dead_letter([b"order"])
+    rig.channel.queue_bind(full_queue(rig, 0), rig.exchange, "#")
+    [result] = sent(rig.broker(route="original-exchange"), [outgoing(*collected(rig.broker(), 1))])
+    assert (result.outcome, rig.depth(rig.origin)) == ("unknown", 1)
+
+
+def test_nothing_more_is_put_in_doubt_after_a_nack(rig):
+    full = full_queue(rig, 2)
+    results = sent(rig.broker(), [fresh(full), fresh(full), fresh(full), fresh(full, b"x" * 10_000)])
+    assert outcomes(results) == ["sent", "sent", "unknown", "refused"]
+    assert results[3].reason.startswith("Not sent")
+
+
+def test_headers_larger_than_a_frame_do_not_break_the_connection(rig):
+    # Other protocols have no such limit, and RabbitMQ delivers the headers in one frame all the same.
+    message = {"payload": "{}", "payload_encoding": "string", "properties": {"headers": {"a": "x" * 2**21}}}
+    rig.server.manage("POST", "exchanges/%2F/amq.default/publish", routing_key=rig.queue, **message)
+    [delivery] = collected(rig.broker(), 1)
+    assert len(delivery.message.header("a").value) == 2**21
 
 
 def test_what_is_too_large_is_refused_and_leaves_no_neighbour_in_doubt(rig):
