@@ -40,7 +40,7 @@ class SQS(Broker):
 
     def __init__(self, url: str, queue: str, options: Mapping[str, str]) -> None:
         super().__init__(url, queue, options)
-        self.client = Client(url, options)
+        self.client = Client(url, queue, options)
         seconds = options.get("visibility_seconds", "").strip() or str(VISIBILITY_SECONDS)
         if not (seconds.isdecimal() and len(seconds) < 5 and 2 <= int(seconds) <= LONGEST_VISIBILITY):
             raise BrokerError(

@@ -32,12 +32,14 @@ _LOADER = loaders.create_loader()
 
 
 class Client:
-    def __init__(self, url: str, options: Mapping[str, str]) -> None:
+    def __init__(self, url: str, queue: str, options: Mapping[str, str]) -> None:
         match = _URL.fullmatch(url.partition("://")[2])
         if not match:
             raise BrokerError("The URL must look like sqs://eu-west-1, or sqs://KEY_ID:SECRET@eu-west-1.")
         self.key_id, self.secret = (part and unquote(part) for part in match.group(1, 2))
         self.region = match[3]
+        # A redrive policy stays within one account, which need not be that of our credentials.
+        self.account = _account(_QUEUE.fullmatch(queue))
         self.endpoint = options.get("endpoint_url", "").strip() or None
         if self.endpoint and not re.fullmatch(r"https?://[^\s@]+", self.endpoint):
             raise BrokerError("The endpoint must be an http:// or https:// URL.", "endpoint_url")
@@ -77,7 +79,7 @@ class Client:
             raise BrokerError(f"There is no queue named {queue}; SQS allows no such name.", "queue")
         if match[1] not in (None, self.region):
             raise BrokerError(f"The queue {queue} is not in this source's region, {self.region}.", "queue")
-        owner = {"QueueOwnerAWSAccountId": account} if (account := match[2] or match[3]) else {}
+        owner = {"QueueOwnerAWSAccountId": account} if (account := _account(match) or self.account) else {}
         return str(self.call("get_queue_url", QueueName=match[4], **owner)["QueueUrl"])
 
     def attributes(self, queue_url: str) -> dict[str, str]:
@@ -116,6 +118,10 @@ class Client:
                 f"The credentials lack the permission {permission} {queue and f'on {queue}'}.", "queue"
             )
         return BrokerError(f"SQS answered {code}: {error.get('Message', '')}")
+
+
+def _account(queue: re.Match[str] | None) -> str | None:
+    return queue[2] or queue[3] if queue else None
 
 
 def is_fifo(queue: str) -> bool:

@@ -18,10 +18,10 @@ MAX_ATTRIBUTES = 10
 CALL_BYTES = 2**18
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _ATTRIBUTE_NAME = re.compile(r"(?!aws\.|amazon\.)[\w-]+(\.[\w-]+)*", re.ASCII | re.IGNORECASE)
+# Not ProxyConnectionError, which is also raised when a proxy hangs up after it has taken the request.
 _NEVER_LEFT = (
     exceptions.EndpointConnectionError,
     exceptions.ConnectTimeoutError,
-    exceptions.ProxyConnectionError,
     exceptions.NoCredentialsError,
 )
 _UNSETTLED = Result("unknown", "SQS did not confirm the message in time.")

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections import defaultdict
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -99,7 +100,7 @@ def test_what_is_held_stays_invisible_beyond_its_time_out(sqs_rig):
     with closing(sqs_rig.broker(visibility_seconds="2").receiver()) as receiver:
         held = gather(lambda _: receiver.fetch(1, 1), 1, 10)
         receiver.hold(2.3)
-        assert "Messages" not in sqs_rig.api.receive_message(QueueUrl=sqs_rig.queue_url)
+        assert not sqs_rig.api.receive_message(QueueUrl=sqs_rig.queue_url).get("Messages")
         receiver.acknowledge(held)
         assert receiver.backlog() == 0
 
@@ -114,14 +115,14 @@ def test_a_broker_that_cannot_be_reached_refuses(sqs_rig):
 @contextmanager
 def failing_front(status, answer):
     """An endpoint that gives every send one answer, for the failures that moto never has."""
-    sends = []
+    calls = defaultdict(list)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
+            operation = self.headers["X-Amz-Target"].removeprefix("AmazonSQS.")
+            calls[operation].append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             code, body = 200, {"QueueUrl": f"{endpoint}/1/orders", "Attributes": {}}
-            if self.headers["X-Amz-Target"].endswith("SendMessageBatch"):
-                sends.append(self.path)
+            if operation == "SendMessageBatch":
                 code, body = status, answer
             if code:
                 self.send_response_only(code)
@@ -132,7 +133,7 @@ def failing_front(status, answer):
         endpoint = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
-            yield endpoint, sends
+            yield endpoint, calls
         finally:
             server.shutdown()
 
@@ -156,6 +157,25 @@ PARTLY = {
     ],
 )
 def test_a_failed_call_is_read_per_message_and_never_repeated(sqs_rig, status, answer, expected):
-    with failing_front(status, answer) as (endpoint, sends):
+    with failing_front(status, answer) as (endpoint, calls):
         results = sent(sqs_rig.broker(endpoint_url=endpoint), [fresh("orders") for _ in range(3)])
-    assert (outcomes(results), len(sends)) == (expected, 1)
+    assert (outcomes(results), len(calls["SendMessageBatch"])) == (expected, 1)
+
+
+def test_a_proxy_that_hangs_up_after_the_request_leaves_the_outcome_unknown(sqs_rig, monkeypatch):
+    with failing_front(None, None) as (endpoint, calls):
+        monkeypatch.setenv("http_proxy", endpoint)
+        monkeypatch.setenv("no_proxy", "")
+        [result] = sent(sqs_rig.broker(endpoint_url=endpoint), [fresh("orders")])
+    assert (result.outcome, len(calls["SendMessageBatch"])) == ("unknown", 1)
+
+
+@pytest.mark.parametrize(
+    ("destination", "owner"),
+    [("orders", "222222222222"), (f"arn:aws:sqs:{REGION}:333333333333:orders", "333333333333")],
+)
+def test_a_name_means_a_queue_in_the_account_of_the_dead_letter_queue(sqs_rig, destination, owner):
+    queue = f"arn:aws:sqs:{REGION}:222222222222:orders-dlq"
+    with failing_front(200, {}) as (endpoint, calls):
+        sent(brokers.connect(sqs_rig.url, queue, {"endpoint_url": endpoint}), [fresh(destination)])
+    assert calls["GetQueueUrl"] == [{"QueueName": "orders", "QueueOwnerAWSAccountId": owner}]
