@@ -107,6 +107,7 @@ class RedisSender(Sender):
         self._own_queue = own_queue
         self._link = link
         self._fields = fields
+        self._app_names: dict[str, str] = {}
 
     def mark(self, batch: Sequence[Outgoing]) -> str:
         try:
@@ -122,6 +123,7 @@ class RedisSender(Sender):
         deadline = time.monotonic() + SEND_SECONDS - CONNECT_SECONDS
         try:
             kinds = {name: self._kind(name) for name in {each.destination for each in batch}}
+            self._learn_app_names([each for each in batch if kinds[each.destination] == "list"])
             if time.monotonic() > deadline:
                 raise BrokerError("Redis is too slow to answer.")
         except BrokerError as error:
@@ -141,13 +143,20 @@ class RedisSender(Sender):
             kind = self._link.kind(name)
         return "list" if kind == "none" and tasks.is_queue(self._link, name) else kind
 
+    def _learn_app_names(self, batch: Sequence[Outgoing]) -> None:
+        """A worker would send the retries of a task that is routed by its list's key to a doubled prefix."""
+        redirects = {each.destination for each in batch if not tasks.has_route(each)}
+        if new := redirects - self._app_names.keys() - {self._own_queue}:
+            self._app_names |= {name: name for name in new} | tasks.queues(self._link)
+
     def _plan(self, outgoing: Outgoing, kind: str) -> Command | Result:
         if kind == "stream":
             return self._fields.command(outgoing)
         if kind != "list":
             return Result("refused", _missing(outgoing.destination), harmless=True)
         try:
-            return tasks.command(outgoing, giving_back=outgoing.destination == self._own_queue)
+            queue = self._app_names.get(outgoing.destination, outgoing.destination)
+            return tasks.command(outgoing, queue, giving_back=outgoing.destination == self._own_queue)
         except (ValueError, RecursionError) as error:
             return Result("refused", str(error), harmless=True)
 

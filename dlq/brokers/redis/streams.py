@@ -132,11 +132,12 @@ class StreamReceiver(Receiver):
     def backlog(self) -> int:
         for group in groups(self._link, self._stream):
             if group[b"name"] == self._group.encode():
-                # Redis before 7, and any after a deletion, cannot say; then this counts at least some.
-                unread = group.get(b"lag")
-                if unread is None:
-                    after = b"(" + group[b"last-delivered-id"]
-                    unread = len(self._link.call("XRANGE", self._stream, after, "+", "COUNT", self._page))
+                # Redis before 7, and any after a deletion, gives no lag; then this counts at least some.
+                # In Redis 7 it also includes, for good, the entries that were trimmed unread.
+                lag, after = group.get(b"lag"), b"(" + group[b"last-delivered-id"]
+                page = self._page if lag is None else 1
+                seen = len(self._link.call("XRANGE", self._stream, after, "+", "COUNT", page))
+                unread = max(seen, lag or 0) if seen else 0
                 return int(unread + (0 if self._idle else group[b"pending"]))
         return 0
 

@@ -122,8 +122,13 @@ def _message(envelope: Envelope) -> Message:
     )
 
 
-def command(outgoing: Outgoing, giving_back: bool) -> Command:
-    """Raises ValueError for what a worker would only throw away."""
+def has_route(outgoing: Outgoing) -> bool:
+    """Whether the exchange and routing key that the task came by lead to its destination."""
+    return outgoing.destination == outgoing.reading.origin and bool(outgoing.reading.routing_key)
+
+
+def command(outgoing: Outgoing, queue: str, giving_back: bool) -> Command:
+    """`queue` is the app's name for the destination. Raises ValueError for what a worker would throw away."""
     message, reading = outgoing.message, outgoing.reading
     if giving_back and not (message.headers or message.properties):
         return (b"LPUSH", outgoing.destination, message.body or b"")
@@ -136,9 +141,9 @@ def command(outgoing: Outgoing, giving_back: bool) -> Command:
         priority, suffix = msgspec.json.decode(headers.pop(_PRIORITY), type=tuple[int, str])
     headers[ATTEMPT_HEADER] = Raw(msgspec.json.encode(outgoing.attempt))
     # A worker publishes its retries by this.
-    route = {"exchange": "", "routing_key": outgoing.destination}
-    if outgoing.destination == reading.origin and reading.routing_key:
-        route = {"exchange": reading.exchange or "", "routing_key": reading.routing_key}
+    route = {"exchange": "", "routing_key": queue}
+    if has_route(outgoing):
+        route = {"exchange": reading.exchange or "", "routing_key": reading.routing_key or ""}
     properties = {name: message.properties[name] for name in _KEPT if name in message.properties}
     properties |= {"delivery_tag": str(uuid.uuid4()), "delivery_info": route, "delivery_mode": 2}
     envelope = Envelope(
@@ -161,23 +166,27 @@ def _json(header: Header) -> Raw:
     return Raw(msgspec.json.encode(None if header.value is None else value))
 
 
-def queues(link: Link) -> set[str]:
-    """The lists that Celery has declared. An empty list has no key, so only its binding shows it."""
-    return {name for key in link.scan("MATCH", f"*{_BINDING}*") for name in _bound(link, key)}
+def queues(link: Link) -> dict[str, str]:
+    """The lists that Celery has declared, each with its name in the app, which lacks any global prefix.
+
+    An empty list has no key, so only its binding shows it.
+    """
+    return dict(pair for key in link.scan("MATCH", f"*{_BINDING}*") for pair in _bound(link, key).items())
 
 
 def is_queue(link: Link, name: str) -> bool:
     return link.kind(name) == "list" or name in _bound(link, _BINDING + name) or name in queues(link)
 
 
-def _bound(link: Link, key: str) -> set[str]:
+def _bound(link: Link, key: str) -> dict[str, str]:
     try:
         bindings = link.call("SMEMBERS", key)
     except Rejected:
         # A user who may see only streams, or a key that is not Celery's.
-        return set()
+        return {}
     prefix = key.partition(_BINDING)[0]
-    return {prefix + _queue_of(binding).decode(errors="replace") for binding in bindings}
+    names = (_queue_of(binding).decode(errors="replace") for binding in bindings)
+    return {prefix + name: name for name in names}
 
 
 def _queue_of(binding: bytes) -> bytes:

@@ -94,6 +94,18 @@ def test_a_failed_task_bounces_and_then_runs_with_its_arguments_fresh_retries_an
     assert shop.broker.consumed(first.origin, [""], [])
 
 
+def test_a_redirected_task_retries_in_the_queue_that_it_was_sent_to(shop):
+    (shop.folder / "fixed").unlink(missing_ok=True)
+    shop.app.send_task("bill", ({"note": ""}, WHEN))
+    elsewhere = shop.prefix + shop.queues[1]
+    with closing(shop.broker.receiver()) as receiver:
+        attempt = outgoing(*collect(receiver, 1), elsewhere)
+        assert outcomes(sent(shop.broker, [attempt])) == ["sent"]
+        [bounce] = collect(receiver, 1)
+    again = conventions.read(bounce.message)
+    assert (again.attempt, again.deliveries, again.origin) == (attempt.attempt, 2, elsewhere)
+
+
 def test_each_final_failure_is_captured_once_and_nothing_else_is(shop):
     for how in ("again", "ignore", "reject", "die", "shout"):
         shop.app.send_task("misbehave", [how])

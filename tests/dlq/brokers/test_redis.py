@@ -53,6 +53,17 @@ def test_entries_stay_in_the_stream_unless_asked(rig, choice, left):
     assert rig.client.xlen(rig.queue) == left
 
 
+def test_entries_that_were_trimmed_unread_are_no_backlog(rig):
+    rig.dead_letter([b"1", b"2", b"3"])
+    with closing(rig.broker().receiver()) as receiver:
+        last = collect(receiver, 3)[-1].receipt
+        # In Redis 7, a trim that overtakes the group leaves its count of reads short for good.
+        rig.client.execute_command("XGROUP", "SETID", rig.queue, "dlq-triage", last, "ENTRIESREAD", 1)
+        assert receiver.backlog() == 0
+        rig.dead_letter([b"4"])
+        assert receiver.backlog() > 0
+
+
 def test_a_lost_answer_is_unknown_and_can_be_found(rig, redis_broker):
     with closing(Relay(redis_broker.port, mute_after=b"doomed")) as relay:
         broker, batch = brokers.connect(f"redis://127.0.0.1:{relay.port}", rig.queue, {}), [fresh(rig.origin)]
