@@ -39,13 +39,15 @@ def _spring(name: str, prefix: str) -> Convention:
         ),
         error_message=(f"{prefix}exception-message", f"{prefix}key-exception-message"),
         error_stack=(f"{prefix}exception-stacktrace", f"{prefix}key-exception-stacktrace"),
+        deliveries=("kafka_deliveryAttempt",),  # written by a container that is set to count
         binary={
+            "kafka_deliveryAttempt": INT32,
             f"{prefix}original-partition": INT32,
             f"{prefix}original-offset": INT64,
             f"{prefix}original-timestamp": INT64,
         },
         refine=_unwrap_spring,
-        strip=("springDeserializerExceptionKey", "springDeserializerExceptionValue"),
+        strip=("kafka_deliveryAttempt", "springDeserializerExceptionKey", "springDeserializerExceptionValue"),
         strip_prefixes=(f"{prefix}original-", f"{prefix}exception-", f"{prefix}key-exception-"),
     )
 

@@ -62,8 +62,9 @@ CASES = {
         + spring_error("kafka_dlt-")
         + headers(
             "", ("kafka_dlt-original-consumer-group", "billing"), ("springDeserializerExceptionValue", "")
-        ),
-        {"error": BOOM, "consumer": "billing"},
+        )
+        + headers("kafka_", ("deliveryAttempt", i32(1)), ("deliveryAttempt", i32(10))),
+        {"error": BOOM, "consumer": "billing", "deliveries": 10},
     ),
     "spring-kafka-retry": (
         spring_origin("kafka_", 200)
