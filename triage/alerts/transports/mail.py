@@ -2,23 +2,32 @@
 
 import smtplib
 import ssl
+from contextlib import closing, suppress
 from email.message import EmailMessage
-from email.utils import formatdate, make_msgid
+from email.utils import formatdate, parseaddr
 from urllib.parse import parse_qs, unquote
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 
+from triage.access.mail import PORTS, TLS_FROM_THE_START
 from triage.alerts.transports.base import TIMEOUT_SECONDS, Failure, Notice, Transport
 
-_PORTS = {"smtp": 25, "smtp+tls": 587, "smtps": 465}
+_ADVICE: dict[type[OSError], str] = {
+    smtplib.SMTPAuthenticationError: "Check the user name and password.",
+    smtplib.SMTPSenderRefused: "It may want a login, TLS, or another sender in `from`.",
+    smtplib.SMTPNotSupportedError: "It does not offer STARTTLS or a login here. Check the scheme and port.",
+    smtplib.SMTPServerDisconnected: "It hung up or did not answer. Port 465 needs smtps://.",
+    ssl.SSLCertVerificationError: "Its certificate is not trusted, or is for another name.",
+    ssl.SSLError: "This port may not speak TLS from the start. Port 587 needs smtp+tls://.",
+}
 
 
 class Mail(Transport):
     label = "E-mail"
     example = "smtp+tls://USER:PASSWORD@mail.example.com?to=oncall@example.com"
-    schemes = tuple(_PORTS)
+    schemes = tuple(PORTS)
 
     def check(self) -> None:
         super().check()
@@ -30,13 +39,19 @@ class Mail(Transport):
                 validate_email(address)
         except ValidationError:
             raise Failure(f"`to` and `from` must be e-mail addresses, as in {self.example}") from None
+        self.user = unquote(self.parts.username or "")
+        self.password = self.secret or unquote(self.parts.password or "")
+        if self.password and not self.user:
+            raise Failure(f"a password needs a user name, as in {self.example}")
+        if not (self.user + self.password).isascii():  # smtplib can send no other
+            raise Failure("the user name and password must be ASCII.")
 
     def send(self, notice: Notice) -> None:
         message = EmailMessage()
         # An encoded word in an error's text would be decoded, line breaks and all.
         message["Subject"] = notice.title[:200].replace("=?", "= ?")
         message["From"], message["To"] = self.sender, ", ".join(self.to)
-        message["Date"], message["Message-ID"] = formatdate(), make_msgid(domain="dlq-triage")
+        message["Date"], message["Message-ID"] = formatdate(), self._message_id(notice)
         message["Auto-Submitted"] = "auto-generated"
         # Left to itself it is 8-bit, which smtplib sends without asking whether the server takes that.
         message.set_content(f"{notice.headline}\n\n{notice.text}\n", cte="quoted-printable")
@@ -45,23 +60,38 @@ class Mail(Transport):
         except smtplib.SMTPRecipientsRefused:
             raise Failure("The mail server refused the recipients.") from None
         except smtplib.SMTPResponseException as error:
-            raise Failure(f"The mail server answered {error.smtp_code}.") from None
+            # A filter that refuses this text always will, and other alerts would wait behind the breaker.
+            final = isinstance(error, smtplib.SMTPDataError) and error.smtp_code >= 500
+            raise Failure(_advised(f"answered {error.smtp_code}", error), final=final) from None
         except OSError as error:  # SMTP's other errors are among these
-            raise Failure(f"The mail server cannot be used ({type(error).__name__}).") from None
+            raise Failure(_advised(f"cannot be used ({type(error).__name__})", error)) from None
         if refused:  # another try would repeat it to the rest
             raise Failure(f"The mail server refused {refused} of {len(self.to)} recipients.", final=True)
+
+    def _message_id(self, notice: Notice) -> str:
+        """The same in every try, so that a mailbox can drop a copy."""
+        domain = parseaddr(self.sender)[1].rpartition("@")[2].encode("idna").decode()
+        return f"<dlq-triage.{notice.id}.{notice.fired_at:%Y%m%d%H%M%S%f}@{domain}>"
 
     def _hand_over(self, message: EmailMessage) -> int:
         """Say how many recipients were refused: smtplib raises only if all are."""
         parts = self.parts
-        host, port = parts.hostname or "", parts.port or _PORTS[parts.scheme]
-        with (
+        host, port = parts.hostname or "", parts.port or PORTS[parts.scheme]
+        with closing(
             smtplib.SMTP_SSL(host, port, timeout=TIMEOUT_SECONDS, context=ssl.create_default_context())
-            if parts.scheme == "smtps"
+            if parts.scheme in TLS_FROM_THE_START
             else smtplib.SMTP(host, port, timeout=TIMEOUT_SECONDS)
         ) as server:
             if parts.scheme == "smtp+tls":
                 server.starttls(context=ssl.create_default_context())
-            if parts.username:
-                server.login(unquote(parts.username), self.secret or unquote(parts.password or ""))
-            return len(server.send_message(message))
+            if self.user:
+                server.login(self.user, self.password)
+            refused = server.send_message(message)
+            with suppress(OSError):  # it has the mail, however it takes its leave
+                server.quit()
+            return len(refused)
+
+
+def _advised(what: str, error: OSError) -> str:
+    """The server's own words are left out, since they can quote the login."""
+    return f"The mail server {what}. {_ADVICE.get(type(error), '')}".strip()
