@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from django.db import transaction
+from django.db.models import Max
 from django.utils import timezone
 from pydantic import Field
 
@@ -128,5 +129,10 @@ def _signing_secret(channel: Channel | None) -> str:
 def _revive(channel: Channel) -> None:
     now = timezone.now()
     Channel.objects.filter(pk=channel.pk).update(breaker={}, wait_until=now, problem="")
+    # A wrong key or port can be refused as a bad notice is. Only the last, so that none overtakes a later one.
+    live = channel.notifications.filter(alert__isnull=False, alert__resolved_at=None, alert__silence=None)
+    last = live.values("alert").annotate(last=Max("pk")).values("last")
+    given_up = Notification.objects.filter(pk__in=last, state=Notification.State.FAILED)
+    given_up.update(state=Notification.State.PENDING, finished_at=None)
     channel.notifications.filter(state=Notification.State.PENDING).update(due_at=now)
     channel.refresh_from_db()

@@ -2,10 +2,11 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from django.db import transaction
+from django.db.models import Max
 from django.utils import timezone
 from pydantic import BaseModel, Field
 
@@ -15,6 +16,7 @@ from triage.alerts import rules
 from triage.alerts.conditions import Condition, Finding
 from triage.alerts.models import RANK, Received, Rule, Severity
 from triage.alerts.transports.webhook import OWN_LABEL
+from triage.alerts.upkeep import NOTIFICATIONS_KEPT
 from triage.errors import policy
 from triage.errors.showing import masked
 from triage.problems import Problem
@@ -42,12 +44,20 @@ def receive(actor: Actor, webhook: Webhook) -> int:
     if not Rule.objects.filter(condition=CONDITION.name).exists():
         rules.ensure(CONDITION)
     Received.objects.filter(pk__in=latest).delete()
+    _forget_the_silent()
     Received.objects.bulk_create(_row(key, each) for key, each in latest.items() if each.status == "firing")
     if Received.objects.count() > MOST_FIRING:
         raise Problem(
             f"At most {MOST_FIRING:,} received alerts can fire at once.", code="too_many", status=429
         )
     return len(latest)
+
+
+def _forget_the_silent() -> None:
+    """Alertmanager never resolves an alert that was silenced or inhibited there. Those must not fill the limit."""
+    longest = Rule.objects.filter(condition=CONDITION.name).aggregate(most=Max("threshold"))["most"]
+    kept = timedelta(seconds=min(longest, NOTIFICATIONS_KEPT.total_seconds()))
+    Received.objects.filter(heard_at__lt=timezone.now() - kept).delete()
 
 
 def _fingerprint(alert: Incoming) -> str:

@@ -43,10 +43,7 @@ def write(wanted: Sequence[tuple[Alert, Reason]]) -> list[Notice]:
         return Notice(
             reason=reason,
             alert_id=alert.pk,
-            episode=alert.paged
-            if reason in (Reason.ACKNOWLEDGED, Reason.RESOLVED, Reason.RESEND)
-            else alert.episode,
-            replaces=alert.paged if reason == Reason.AGAIN else 0,
+            episode=alert.episode,
             rule=alert.rule_name,
             condition=alert.condition,
             severity=alert.severity,
@@ -72,8 +69,10 @@ def write(wanted: Sequence[tuple[Alert, Reason]]) -> list[Notice]:
 
 
 def for_test(actor_name: str) -> Notice:
+    now = timezone.now()
     return Notice(
         reason=Reason.TEST,
+        episode=int(now.timestamp() * 1_000),  # or Alertmanager would take it for the last test
         rule="test",
         condition="test",
         severity="info",
@@ -81,5 +80,5 @@ def for_test(actor_name: str) -> Notice:
         url=f"{settings.BASE_URL}/channels/",
         runbook_url=f"{settings.BASE_URL}/runbooks/",
         base_url=settings.BASE_URL,
-        fired_at=timezone.now(),
+        fired_at=now,
     )

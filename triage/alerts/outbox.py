@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 from django.db.models import Count
+from msgspec.structs import replace
 
 from triage.alerts.models import Channel, Notification
 from triage.alerts.transports import TRANSPORTS
-from triage.alerts.transports.base import Notice, Reason
+from triage.alerts.transports.base import PAGING, Notice, Page, Reason
 
 _REMINDERS = (Reason.REPEAT, Reason.RESEND)
 
@@ -21,15 +22,30 @@ def send(notices: Sequence[Notice], audiences: Mapping[int, Collection[int]]) ->
     pending = Notification.objects.filter(state=Notification.State.PENDING, alert__in=audiences)
     # Reminders must not pile up behind a channel that is down.
     waiting = set(pending.values_list("alert", "channel"))
+    told = _last_pages(audiences)
     Notification.objects.bulk_create(
         Notification(
-            alert_id=each.alert_id, channel_id=channel, reason=each.reason, notice=msgspec.to_builtins(each)
+            alert_id=each.alert_id,
+            channel_id=channel,
+            reason=each.reason,
+            notice=msgspec.to_builtins(replace(each, told=told.get((each.alert_id, channel)))),
         )
         for each in notices
         for channel in audiences[each.alert_id]
         if TRANSPORTS[kinds[channel]].takes(each)
         and not (each.reason in _REMINDERS and (each.alert_id, channel) in waiting)
     )
+
+
+def _last_pages(alert_ids: Collection[int]) -> dict[tuple[int, int], Page]:
+    """By alert and channel, as the episode's first notice had it."""
+    rows = (
+        Notification.objects.filter(alert__in=alert_ids, reason__in=PAGING)
+        .order_by("alert_id", "channel_id", "-notice__episode", "pk")
+        .distinct("alert_id", "channel_id")
+        .values_list("alert_id", "channel_id", "notice")
+    )
+    return {(alert, channel): msgspec.convert(notice, Page) for alert, channel, notice in rows}
 
 
 def backlog() -> dict[int, int]:

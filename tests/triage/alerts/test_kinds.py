@@ -14,8 +14,10 @@ from triage.alerts.transports import kind_of
         ("https://hooks.slack.com@example.org/", "webhook"),
         ("https://example.org/hooks.slack.com/", "webhook"),
         ("https://[broken", "webhook"),
+        ("https://events.eu.pagerduty.com/v2/enqueue", "pagerduty"),
+        ("https://events.pagerduty.com.example.org/", "webhook"),
         ("slack://T0/B0/X", "apprise"),
     ],
 )
-def test_only_slacks_own_host_is_taken_for_slack(url, kind):
+def test_only_a_services_own_host_is_taken_for_it(url, kind):
     assert kind_of(url) == kind

@@ -1,14 +1,9 @@
 """What each kind of channel is sent."""
 
-import base64
-import email
-import email.policy
 import hmac
 import json
-import socketserver
-import ssl
-import threading
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from django.conf import settings
@@ -19,8 +14,9 @@ from runbooks.models import Runbook
 from tests.servers.stack import wait_for
 from triage.access import tokens
 from triage.access.roles import Role
-from triage.alerts import upkeep
-from triage.alerts.models import Alert, Channel, Notification
+from triage.alerts import external, upkeep
+from triage.alerts.models import Alert, Channel, Notification, Received, Rule
+from triage.alerts.transports import alertmanager as transport
 from triage.errors.models import Group
 
 KEY = "R" * 32
@@ -50,9 +46,10 @@ def test_the_webhook_is_signed_masked_and_says_what_a_person_needs(on_call):
 
 def test_slack_shows_a_mention_as_text(unheard):
     unheard.create("channels", name="slack", kind="slack", url=unheard.service.url)
-    Group.objects.filter(pk=unheard.push().pk).update(title="<!channel> & *friends*")
+    Group.objects.filter(pk=unheard.push().pk).update(title="<!channel> & *friends* @all")
     (message,) = unheard.round()
-    assert "&lt;!channel&gt; &amp; *friends*" in message["text"] and "<!" not in json.dumps(message)
+    assert "!channel&gt; &amp; *friends*" in message["text"] and "<!" not in json.dumps(message)
+    assert "@all" not in message["text"] and message["text"].endswith(f"/alerts/{unheard.alert().pk}/")
     assert [block["text"]["type"] for block in message["blocks"] if "friends" in str(block)] == [
         "plain_text"
     ] * 2
@@ -79,76 +76,56 @@ def test_pagerduty_is_triggered_acknowledged_paged_afresh_and_resolved(unheard):
     assert (events[0]["payload"]["source"], events[0]["payload"]["severity"]) == ("orders", "critical")
 
 
-class Smtp(socketserver.StreamRequestHandler):
-    """It takes a login only under TLS, and knows no address at gone.example.com."""
-
-    def handle(self):
-        self.say("220 ready")
-        while not (line := self.rfile.readline()).upper().startswith(b"QUIT") and line:
-            secure = isinstance(self.request, ssl.SSLSocket)
-            match line.split()[0].upper():
-                case b"EHLO":
-                    self.say("250-hello\r\n250 " + ("AUTH PLAIN" if secure else "STARTTLS"))
-                case b"STARTTLS":
-                    self.say("220 go on")
-                    self.request = self.server.tls.wrap_socket(self.request, server_side=True)
-                    self.setup()
-                case b"AUTH":
-                    self.server.login = base64.b64decode(line.split()[2])
-                    self.say("235 welcome")
-                case b"DATA":
-                    self.say("354 go on")
-                    self.server.letter = b"".join(iter(self.rfile.readline, b".\r\n"))
-                    self.say("250 ok")
-                case _:
-                    self.say("550 who?" if b"@gone." in line else "250 ok")
-        self.say("221 bye")
-        self.request.close()
-
-    def say(self, words):
-        self.wfile.write(f"{words}\r\n".encode())
-
-
-@pytest.fixture
-def smtp():
-    with socketserver.TCPServer(("127.0.0.1", 0), Smtp) as server:
-        server.address = f"127.0.0.1:{server.server_address[1]}"
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        yield server
-
-
-def test_an_error_cannot_add_a_header_to_an_email(unheard, smtp):
-    url = f"smtp://{smtp.address}?to=on+call@example.com,b@example.com"
-    assert unheard.create("channels", name="mail", url=url)["kind"] == "email"
-    Group.objects.filter(pk=unheard.push().pk).update(title="é\r\nBcc: x =?utf-8?q?=0ACc:_y?=")
-    unheard.round()
-    letter = email.message_from_bytes(smtp.letter, policy=email.policy.default)
-    assert (letter["To"], letter["Bcc"], letter["Cc"]) == ("on+call@example.com, b@example.com", None, None)
-    assert letter["Subject"].startswith("[Critical] orders holds 1 entry: é Bcc")
-    assert "/runbooks/class-programmer/?alert=" in letter.get_content() and smtp.letter.isascii()
-
-
-def test_one_refused_recipient_shows_as_a_failure_and_the_rest_hear_once(unheard, smtp):
-    unheard.create("channels", name="mail", url=f"smtp://{smtp.address}?to=a@example.com,b@gone.example.com")
+def test_pagerduty_resolves_the_incident_that_it_has_though_it_missed_a_later_one(unheard):
+    unheard.create("channels", name="pd", kind="pagerduty", url=unheard.service.url, secret=KEY)
     unheard.push()
+    (trigger,) = unheard.round()
+    other = unheard.create("channels", name="other", url=unheard.service.url)
+    Channel.objects.get(pk=other["id"]).rules.set(Rule.objects.all())
+    another_cause(unheard)
     unheard.round()
-    assert smtp.letter and Channel.objects.get().problem == "The mail server refused 1 of 2 recipients."
-    assert Notification.objects.get().state == "failed"
+    Entry.objects.update(state="skipped")
+    (resolve,) = [each for each in unheard.round() + unheard.round(7) if "dedup_key" in each]
+    assert (resolve["event_action"], resolve["dedup_key"]) == ("resolve", trigger["dedup_key"])
 
 
-@pytest.mark.parametrize("trusted", [True, False])
-def test_the_password_goes_only_over_tls_to_a_trusted_server(
-    unheard, smtp, certificates, monkeypatch, trusted
-):
-    smtp.login, smtp.tls = None, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    smtp.tls.load_cert_chain(certificates.server, certificates.server_key)
-    if trusted:
-        monkeypatch.setenv("SSL_CERT_FILE", str(certificates.ca))
-    channel = unheard.create(
-        "channels", name="mail", url=f"smtp+tls://ann:p%40ss@{smtp.address}?to=a@example.com"
-    )
-    delivered = unheard.api("POST", f"channels/{channel['id']}/test").json()["delivered"]
-    assert (delivered, smtp.login) == ((True, b"\0ann\0p@ss") if trusted else (False, None))
+def test_a_page_refused_for_a_wrong_key_is_sent_once_the_key_is_put_right(unheard):
+    unheard.service.answer = lambda _, request: 202 if KEY.encode() in request.body else 400
+    made = unheard.create("channels", name="pd", kind="pagerduty", url=unheard.service.url, secret="W" * 32)
+    unheard.push()
+    assert len(unheard.round() + unheard.round(1_801)) == 2
+    for expected in ([("trigger", KEY)], []):
+        unheard.api("PATCH", f"channels/{made['id']}", {"secret": KEY})
+        assert [(event["event_action"], event["routing_key"]) for event in unheard.round()] == expected
+
+
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [
+        ("pagerduty://" + "R" * 20, "32 letters"),
+        (f"pagerduty://{KEY}?region=mars", "region=eu"),
+        ("json://a.example.com json://b.example.com", "a channel for each"),
+    ],
+)
+def test_a_url_that_would_fail_at_the_first_page_is_refused(api, url, words):
+    assert words in api("POST", "channels", {"name": "c", "url": url}).json()["detail"]
+
+
+def test_apprise_takes_a_redirect_for_a_failure(unheard):
+    unheard.service.answer = lambda _, request: 302 if request.path == "/retry" else 200
+    channel = unheard.create("channels", name="other", url=unheard.service.url.replace("http", "json"))
+    assert not unheard.api("POST", f"channels/{channel['id']}/test").json()["delivered"]
+    (request,) = unheard.service.requests
+    assert json.loads(request.body)["type"] == "info"
+
+
+def test_apprise_sends_no_more_at_once_than_the_service_takes(unheard, monkeypatch):
+    monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.body_maxlen", 120)
+    monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.request_rate_per_sec", 0)
+    unheard.create("channels", name="other", url=unheard.service.url.replace("http", "json"))
+    unheard.push()
+    parts = [each["message"] for each in unheard.round()]
+    assert max(map(len, parts)) <= 120 and f"?alert={unheard.alert().pk}" in parts[-1]
 
 
 def test_other_urls_go_through_apprise(unheard):
@@ -181,6 +158,55 @@ def test_a_real_alertmanager_holds_our_alert_until_it_resolves(unheard, alertman
     Entry.objects.update(state="skipped")
     unheard.round(), unheard.round(7)
     assert server.alerts() == [] and Channel.objects.get().failures == 0
+
+
+def test_a_real_alertmanager_holds_one_alert_through_changes_and_with_a_slow_clock(
+    unheard, alertmanager, monkeypatch
+):
+    def held(**changes):
+        Rule.objects.filter(condition="depth").update(**changes)
+        unheard.evaluate()
+        upkeep.resend()
+        unheard.deliver()
+        return [(each["labels"]["episode"], each["labels"]["severity"]) for each in server.alerts()]
+
+    ahead = SimpleNamespace(now=lambda: timezone.now() + timedelta(seconds=10))
+    monkeypatch.setattr(transport, "timezone", ahead, raising=False)
+    unheard.later = timedelta(minutes=-2)
+    server = alertmanager(unheard.service.url)
+    unheard.create("channels", name="am", kind="alertmanager", url=server.url)
+    unheard.push()
+    Rule.objects.exclude(condition="depth").delete()
+    assert held(severity="warning") == [("1", "warning")]
+    assert held(severity="critical") == [("2", "critical")]
+    assert held(severity="info", name="renamed") == [("2", "critical")]
+    Entry.objects.update(state="skipped")
+    unheard.round(), unheard.round(7)
+    assert server.alerts() == []
+
+
+def test_an_alertmanager_added_later_hears_of_the_next_repeat_and_of_every_test(on_call, alertmanager):
+    on_call.push()
+    on_call.round()
+    server = alertmanager(on_call.service.url)
+    channel = on_call.create("channels", name="am", kind="alertmanager", url=server.url)
+    on_call.round(1_801)
+    for _ in range(2):
+        on_call.api("POST", f"channels/{channel['id']}/test")
+    labels = [each["labels"] for each in server.alerts()]
+    assert sorted(each["alertname"] for each in labels) == ["depth", "test", "test"]
+    assert {each["triage_url"] for each in labels} == {settings.BASE_URL}
+
+
+def test_received_alerts_that_fell_silent_leave_room_for_new_ones(api, monkeypatch):
+    def receive(name):
+        alert = {"status": "firing", "labels": {"alertname": name}}
+        return api("POST", "alertmanager", {"alerts": [alert]}, role="ingest").status_code
+
+    monkeypatch.setattr(external, "MOST_FIRING", 1)
+    assert (receive("one"), receive("two")) == (200, 429)
+    Received.objects.update(heard_at=timezone.now() - timedelta(hours=25))
+    assert receive("two") == 200
 
 
 def test_a_real_alertmanagers_alert_lands_with_a_runbook_matched_by_label(on_call, alertmanager, client):
@@ -219,7 +245,8 @@ def test_a_received_alert_is_masked_and_ends_when_word_of_it_stops(on_call, view
     ("url", "kind", "address"),
     [
         ("https://user:s3cret@hooks.example.com/s3cret?s3cret", "webhook", "https://hooks.example.com"),
-        ("pagerduty://s3cret", "pagerduty", "https://events.pagerduty.com"),
+        (f"pagerduty://s3cret{KEY[6:]}", "pagerduty", "https://events.pagerduty.com"),
+        (f"pagerduty://s3cret{KEY[6:]}?region=eu", "pagerduty", "https://events.eu.pagerduty.com"),
         ("smtps://u:s3cret@mail.example.com?to=a@example.com", "email", "smtps://mail.example.com"),
     ],
 )

@@ -18,13 +18,17 @@ TRANSPORTS: dict[str, type[Transport]] = {
     "alertmanager": Alertmanager,
     "apprise": Apprise,
 }
-# Slack refuses the body that a plain webhook is sent.
-_SLACK = re.compile(r"(?i)https?://(?:[^/?#]*@)?hooks\.slack(?:-gov)?\.com\.?(?::\d+)?(?:[/?#]|$)")
+# These refuse the body that a plain webhook is sent.
+_KNOWN_HOST = re.compile(
+    r"(?i)https?://(?:[^/?#]*@)?"
+    r"(?:(?P<slack>hooks\.slack(?:-gov)?)|(?P<pagerduty>events(?:\.eu)?\.pagerduty))"
+    r"\.com\.?(?::\d+)?(?:[/?#]|$)"
+)
 
 
 def kind_of(url: str) -> str:
-    """Slack for its own host, or else the first transport that takes the URL's scheme."""
-    if _SLACK.match(url):
-        return "slack"
+    """Slack or PagerDuty for their own hosts, or else the first transport that takes the URL's scheme."""
+    if known := _KNOWN_HOST.match(url):
+        return str(known.lastgroup)
     scheme = url.partition(":")[0].lower()
     return next((kind for kind, transport in TRANSPORTS.items() if scheme in transport.schemes), "apprise")

@@ -21,6 +21,7 @@ class Reason(StrEnum):
     TEST = "test"
 
 
+PAGING = (Reason.FIRING, Reason.AGAIN, Reason.REPEAT)
 _HEADINGS = {
     Reason.AGAIN: "Firing again",
     Reason.REPEAT: "Still firing",
@@ -39,6 +40,14 @@ class TopCause(Struct):
         return f"{self.count:,} × {self.title} ({self.error_class})"
 
 
+class Page(Struct):
+    """What a receiver knows one episode by. The alert's own severity and rule can change while it lasts."""
+
+    episode: int
+    severity: str
+    rule: str
+
+
 class Notice(Struct, kw_only=True):
     """What a notification says. Its text is masked, and still needs escaping."""
 
@@ -46,7 +55,7 @@ class Notice(Struct, kw_only=True):
     id: int = 0  # the same in every try
     alert_id: int = 0
     episode: int = 1
-    replaces: int = 0  # an earlier episode, to close where a receiver pages only once for each key
+    told: Page | None = None  # the last episode that this channel was paged for
     rule: str
     condition: str
     severity: str
@@ -64,6 +73,18 @@ class Notice(Struct, kw_only=True):
     base_url: str
     fired_at: datetime
     resolved_at: datetime | None = None
+
+    @property
+    def page(self) -> Page:
+        """The episode that this opens, or else the one that the channel has open."""
+        if self.told and (self.reason not in PAGING or self.told.episode == self.episode):
+            return self.told
+        return Page(self.episode, self.severity, self.rule)
+
+    @property
+    def replaces(self) -> Page | None:
+        """An earlier episode, to close where a receiver pages only once for each key."""
+        return self.told if self.reason != Reason.FIRING and self.told != self.page else None
 
     @property
     def headline(self) -> str:
@@ -93,8 +114,13 @@ class Notice(Struct, kw_only=True):
         return "\n".join(f"{name}: {value}".replace("\n", "\n    ") for name, value in lines.items())
 
 
+def defused(text: str) -> str:
+    """Each chat service has its own markup, but mentions all begin with one of these."""
+    return text.replace("@", "@\u200b").replace("<", "<\u200b")
+
+
 class Failure(Exception):
-    """Its words are shown and logged, so they never quote the URL. `final`: this notice can never succeed."""
+    """Its words are shown and logged, so they never quote the URL. `final`: trying again as it is cannot help."""
 
     def __init__(self, words: str, *, final: bool = False, retry_after: float = 0) -> None:
         super().__init__(words)

@@ -9,7 +9,7 @@ from urllib3.util import Retry
 from triage.alerts.transports.base import TIMEOUT_SECONDS, Failure
 
 LONGEST_WAIT_SECONDS = 3_600
-# These are about the one notice. Any other refusal can be put right while the alert is still firing.
+# These may be about the one notice, which must not hold up the rest. Any other refusal can pass by itself.
 _FINAL = (400, 413, 422)
 
 

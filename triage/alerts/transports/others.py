@@ -1,9 +1,8 @@
 """Every other service, through apprise. It takes a while to import, so that waits until it is used."""
 
-from triage.alerts.transports.base import Failure, Notice, Transport
+from triage.alerts.transports.base import Failure, Notice, Transport, defused
 
-# Each chat service has its own markup, but mentions all begin with one of these.
-_DEFUSED = str.maketrans({"@": "@\u200b", "<": "<\u200b"})
+_TYPES = {"critical": "failure", "warning": "warning", "info": "info"}
 
 
 class Apprise(Transport):
@@ -13,9 +12,14 @@ class Apprise(Transport):
     def check(self) -> None:
         import apprise
 
-        self.targets = apprise.Apprise()
+        # A redirect to a login page would otherwise count as delivered.
+        self.targets = apprise.Apprise(asset=apprise.AppriseAsset(http_redirects=False))
         if not self.targets.add(self.url):
             raise Failure("this is not an http(s), pagerduty or smtp URL, nor one that Apprise knows.")
+        if len(self.targets) > 1:  # each try for one that is down would repeat the notice to the others
+            raise Failure("this is several URLs. Make a channel for each.")
+        if "overflow=" not in self.url:  # by default it sends more than it knows the service to take
+            self.targets[0].overflow_mode = apprise.OverflowMode.SPLIT
 
     @property
     def address(self) -> str:
@@ -23,7 +27,7 @@ class Apprise(Transport):
         return f"{self.url.partition(':')[0][:30]}://"
 
     def send(self, notice: Notice) -> None:
-        title, body = notice.title.translate(_DEFUSED), notice.text.translate(_DEFUSED)
-        kind = "success" if notice.resolved_at else "failure" if notice.severity == "critical" else "warning"
+        title, body = defused(notice.title), defused(notice.text)
+        kind = "success" if notice.resolved_at else _TYPES[notice.severity]
         if not self.targets.notify(body, title, notify_type=kind, body_format="text"):
             raise Failure("Apprise could not deliver it. Check the URL, and that the service is up.")

@@ -1,14 +1,18 @@
 """PagerDuty's Events API, version 2."""
 
 import hashlib
+import re
 from typing import Any
 
 import msgspec
 
-from triage.alerts.transports.base import Failure, Notice, Reason, Transport
+from triage.alerts.transports.base import Failure, Notice, Page, Reason, Transport
 from triage.alerts.transports.http import post
 
 ENDPOINT = "https://events.pagerduty.com/v2/enqueue"
+EU_ENDPOINT = "https://events.eu.pagerduty.com/v2/enqueue"
+_REGIONS = {"": ENDPOINT, "region=us": ENDPOINT, "region=eu": EU_ENDPOINT}
+_KEY = re.compile(r"[A-Za-z0-9]{32}")
 
 
 class PagerDuty(Transport):
@@ -22,27 +26,32 @@ class PagerDuty(Transport):
     def check(self) -> None:
         super().check()
         if self.parts.scheme == "pagerduty":
-            self.url, self.secret = ENDPOINT, self.parts.netloc
-        if not (self.secret.isascii() and self.secret.isalnum()):
+            if self.parts.query not in _REGIONS:
+                raise Failure(
+                    f"it should look like {self.example}, with ?region=eu for an account in the EU."
+                )
+            self.url, self.secret = _REGIONS[self.parts.query], self.parts.netloc
+        if not _KEY.fullmatch(self.secret):
             raise Failure(
-                f"it should look like {self.example}, or be an endpoint with the key as the secret."
+                f"it should look like {self.example}, or be an endpoint with the key as the secret. "
+                "An integration key has 32 letters and digits, unlike a key for the REST API."
             )
 
     def send(self, notice: Notice) -> None:
         if notice.reason == Reason.ACKNOWLEDGED:
-            self._event("acknowledge", notice, notice.episode)
+            self._event("acknowledge", notice, notice.page)
         elif notice.reason == Reason.RESOLVED:
-            self._event("resolve", notice, notice.episode)
+            self._event("resolve", notice, notice.page)
         else:
-            self._event("trigger", notice, notice.episode, **_details(notice))
+            self._event("trigger", notice, notice.page, **_details(notice))
         # A trigger on an acknowledged incident pages nobody, so each episode is an incident of its own.
         if notice.replaces or notice.reason == Reason.TEST:
-            self._event("resolve", notice, notice.replaces or notice.episode)
+            self._event("resolve", notice, notice.replaces or notice.page)
 
-    def _event(self, action: str, notice: Notice, episode: int, **details: Any) -> None:
+    def _event(self, action: str, notice: Notice, page: Page, **details: Any) -> None:
         # The time tells apart the alerts of two installations that share a key.
         mark = hashlib.sha256(notice.fired_at.isoformat().encode()).hexdigest()[:8]
-        key = f"dlq-triage-{notice.alert_id}-{mark}-{episode}"
+        key = f"dlq-triage-{notice.alert_id}-{mark}-{page.episode}"
         event = {"routing_key": self.secret, "event_action": action, "dedup_key": key, **details}
         post(self.url, msgspec.json.encode(event))
 

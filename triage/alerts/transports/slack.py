@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from triage.alerts.transports.base import Notice, Reason, Transport
+from triage.alerts.transports.base import Notice, Reason, Transport, defused
 from triage.alerts.transports.http import post
 
 _SECTION_CHARACTERS = 3_000
@@ -20,7 +20,8 @@ class Slack(Transport):
         facts = "\n".join(f"{name}: {value}" for name, value in notice.facts.items())
         links = f"<{notice.url}|Open the alert>  ·  <{notice.runbook_url}|Runbook>"
         message = {
-            "text": _escaped(notice.title),
+            # Services that copy Slack's webhooks show only this, and take a bare @channel for a mention.
+            "text": f"{_escaped(defused(notice.title))}\n{notice.url}",
             "mrkdwn": False,
             "blocks": [
                 *(_plain(text) for text in (notice.title, facts) if text),
