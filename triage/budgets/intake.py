@@ -13,8 +13,7 @@ from triage import batches, sql
 from triage.access.roles import Actor, Role
 from triage.budgets import counts
 from triage.budgets.models import Seen
-from triage.errors import checks, services
-from triage.errors.intake import attributes
+from triage.errors import changes, checks, services
 from triage.errors.intake.store import believable
 from triage.errors.models import Service
 from triage.errors.signals import SpanCount
@@ -74,8 +73,7 @@ def _check(item: CountIn) -> None:
     checks.text("dependency", item.dependency or "")
     if (item.failed or 0) > item.total:
         raise invalid("failed", "this cannot be more than `total`.")
-    if item.at and not attributes.moment(item.at):
-        raise invalid("at", "this is not a time of this millennium.")
+    item.at = changes.checked_time(item.at)
 
 
 def _unseen(items: list[CountIn]) -> list[CountIn]:
@@ -90,5 +88,5 @@ def _digest(item: object) -> UUID:
 
 
 def _counted(service: Service, item: CountIn, now: datetime) -> counts.Counted:
-    at = believable(attributes.moment(item.at), now)
+    at = believable(item.at, now)
     return counts.Counted(service, item.dependency or "", at, item.total, item.failed)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.utils import timezone
@@ -13,6 +13,7 @@ from triage import sql
 from triage.access import audit
 from triage.access.roles import Actor, Role
 from triage.errors import checks, policy, services
+from triage.errors.intake import attributes
 from triage.errors.models import Change, Group
 from triage.problems import invalid
 
@@ -48,7 +49,7 @@ def record(
         service=services.named(actor, service),
         kind=kind,
         actor=actor.name,
-        at=_checked_time(at),
+        at=checked_time(at) or timezone.now(),
     )
     if kind == Change.Kind.DEPLOY:
         _replace_first_sight(change)
@@ -58,10 +59,12 @@ def record(
     return change
 
 
-def _checked_time(at: datetime | None) -> datetime:
-    if at and not 2000 <= at.year < 3000:
+def checked_time(at: datetime | None) -> datetime | None:
+    """The `at` of a change or a count. An event with an impossible time is kept, but these are refused."""
+    moment = attributes.moment(at)
+    if at and not moment:
         raise invalid("at", "this is not a time of this millennium.")
-    return at.replace(tzinfo=at.tzinfo or UTC) if at else timezone.now()
+    return moment
 
 
 def _replace_first_sight(change: Change) -> None:
