@@ -7,7 +7,8 @@ import sys
 
 import django
 from django.core.management import execute_from_command_line, get_commands, load_command_class
-from django.db import OperationalError, connections
+from django.db import OperationalError, ProgrammingError, connections
+from psycopg.errors import UndefinedTable
 
 from triage.stack import StackError, locate
 
@@ -25,9 +26,17 @@ def main() -> None:
     except OperationalError as error:
         reason = str(error).partition("\n")[0]
         sys.exit(f"triage: The database is not available. {locate.database_advice()}\n({reason})")
+    except ProgrammingError as error:
+        if not isinstance(error.__cause__, UndefinedTable):
+            raise
+        sys.exit("triage: The database is not set up for this version. Run `triage migrate`.")
+    except KeyboardInterrupt:
+        sys.exit("triage: Stopped before it had finished.")
 
 
 def _run(arguments: list[str]) -> None:
+    if arguments[0] == "demo":
+        arguments = ["up", "--demo", *arguments[1:]]
     command, argv = arguments[0], ["triage", *arguments]
     if command in NEED_NO_DATA or {"-h", "--help"} & set(arguments):
         # Settings want a key. These commands never use it, and must work where nothing can be written.

@@ -4,22 +4,29 @@ import os
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from django.db import connection
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.conninfo import make_conninfo
 
 from triage import sql
 from triage.access import audit
 from triage.access.roles import COMMAND_LINE
-from triage.stack import StackError, locate, servers
+from triage.stack import StackError, servers
 
 _LONGEST_SECONDS = 24 * 3600
 
-# An action may have gone on after the backup. Left running, it would send those entries a second time.
-_PAUSE_ACTIONS = """
+# What Django gives psycopg besides libpq's own parameters.
+_NOT_FOR_LIBPQ = ("context", "cursor_factory", "prepare_threshold")
+
+# An action may have gone on after the backup, even one that was at rest then. Left running, it would send
+# those entries a second time, so it is paused in the transaction that restores it.
+_PAUSE_AND_COMMIT = b"""
+    RESET search_path;
     UPDATE dlq_action
     SET state = 'paused', reason = 'Restored from a backup. What waits here may have been sent since.'
-    WHERE state IN ('pending', 'running', 'watching')
+    WHERE state NOT IN ('done', 'cancelled');
+    COMMIT;
 """
 
 
@@ -32,7 +39,7 @@ def backup(target: Path) -> None:
     audit.record(COMMAND_LINE, "database.backup", f"file {target.name}")
     with tempfile.NamedTemporaryFile(dir=target.parent, prefix=f".{target.name}.", delete=False) as draft:
         try:
-            _run("pg_dump", "--format=custom", "--compress=1", f"--file={draft.name}")
+            _dump(draft.name)
             os.fsync(draft.fileno())
             Path(draft.name).rename(target)
         finally:
@@ -46,26 +53,53 @@ def restore(source: Path) -> None:
             "The database is not empty, and a restore never overwrites one. "
             "Point TRIAGE_DATA_DIR at a new folder, or DATABASE_URL at an empty database."
         )
-    _run("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", str(source.absolute()))
-    sql.run(_PAUSE_ACTIONS)
+    _load(source)
     audit.record(COMMAND_LINE, "database.restore", f"file {source.name}")
     sql.run("SET statement_timeout = 0")
     sql.run("ANALYZE")
 
 
-def _run(program: str, *options: str) -> None:
-    # A client of another major version writes statements that the server may not know.
-    major = int(sql.rows("SHOW server_version_num")[0][0]) // 10_000
-    path = servers.postgres_program(program, major)
+def _dump(file: str) -> None:
+    client = _client("pg_dump", "--format=custom", "--compress=1", f"--file={file}")
+    dumped = subprocess.run(**client, timeout=_LONGEST_SECONDS)
+    if dumped.returncode:
+        raise _failure(dumped.stderr)
+
+
+def _load(source: Path) -> None:
+    """Only we say COMMIT, so whichever of the three processes fails or is killed, nothing is kept."""
+    script = [
+        str(_program("pg_restore")),
+        "--no-owner",
+        "--no-privileges",
+        "--file=-",
+        str(source.absolute()),
+    ]
+    client = _client("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", "--command=BEGIN", "--file=-")
+    with subprocess.Popen(**client, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as psql:
+        read = subprocess.run(script, stdout=psql.stdin, stderr=subprocess.PIPE, timeout=_LONGEST_SECONDS)
+        _, refusal = psql.communicate(b"" if read.returncode else _PAUSE_AND_COMMIT, _LONGEST_SECONDS)
+    if read.returncode or psql.returncode:
+        raise _failure(read.stderr or refusal)
+
+
+def _program(name: str) -> Path:
+    """A client of another major version writes statements that the server may not know."""
+    return servers.postgres_program(name, int(sql.rows("SHOW server_version_num")[0][0]) // 10_000)
+
+
+def _client(name: str, *options: str) -> dict[str, Any]:
+    """The arguments that start a program on the database that Django uses, however its URL was spelt."""
+    parameters = {k: v for k, v in connection.get_connection_params().items() if k not in _NOT_FOR_LIBPQ}
     # The password goes by environment, where other users cannot read it.
-    parameters = conninfo_to_dict(locate.database_url())
-    password = {"PGPASSWORD": str(parameters.pop("password"))} if "password" in parameters else {}
-    done = subprocess.run(
-        [path, "--no-password", "--dbname", make_conninfo("", **parameters), *options],
-        capture_output=True,
-        env={"PGCONNECT_TIMEOUT": "10", **os.environ, **password},
-        timeout=_LONGEST_SECONDS,
-    )
-    if done.returncode:
-        reason = done.stderr.decode(errors="replace").partition("\n")[0]  # Later lines can quote a row.
-        raise StackError(f"Nothing was changed. {reason}")
+    password = {"PGPASSWORD": parameters.pop("password")} if "password" in parameters else {}
+    return {
+        "args": [_program(name), "--no-password", "--dbname", make_conninfo(**parameters), *options],
+        "env": {**os.environ, **password},
+        "stderr": subprocess.PIPE,
+    }
+
+
+def _failure(output: bytes) -> StackError:
+    reason = output.decode(errors="replace").partition("\n")[0]  # Later lines can quote a row.
+    return StackError(f"Nothing was changed. {reason}")

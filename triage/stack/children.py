@@ -11,13 +11,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from typing import Any
 
 import django
 import structlog
 from django.core.management import call_command
 
 from triage.stack import StackError, locate, servers
-from triage.stack.processes import Seat, die_with_parent, owning, signal_group
+from triage.stack.processes import Seat, die_with_parent, on_stop_signals, owning, signal_group
 
 log = structlog.get_logger()
 
@@ -126,12 +127,9 @@ class Role(Child):
         self.arguments = arguments
 
     def _spawn(self, seat: int) -> int:
-        if sys.platform != "linux":
-            return self._start(multiprocessing.get_context("spawn").Process)  # Forking is unsafe on macOS.
-        return self._start(multiprocessing.get_context("fork").Process)
-
-    def _start(self, kind: type[BaseProcess]) -> int:
-        self.process = kind(target=_play, args=(self.name, *self.arguments), name=self.name)
+        # Forking is unsafe on macOS.
+        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        self.process = context.Process(target=_play, args=(self.name, *self.arguments), name=self.name)
         self.process.start()
         return self.process.pid or 0
 
@@ -140,8 +138,7 @@ class Role(Child):
 
 
 def _play(command: str, *arguments: str) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
+    on_stop_signals(signal.SIG_DFL)
     os.setsid()  # Ctrl-C reaches only `triage up`, which stops everything in order.
     die_with_parent(signal.SIGTERM)
     django.setup()
@@ -163,9 +160,12 @@ def running(*children: Child) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def database() -> Iterator[None]:
+def database(*, create: bool = False) -> Iterator[None]:
     """Have the database up for a one-off command, starting the embedded one if nothing else has."""
     data = locate.data_dir()
+    if locate.embeds_postgres() and not create and not (data / "postgres").exists():
+        raise StackError(f"There is no database in {data}. Check TRIAGE_DATA_DIR.")
+    on_stop_signals(signal.default_int_handler)  # so that a stopped command ends its processes and drafts
     if not locate.embeds_postgres() or servers.postgres_ready(data):
         yield
         return

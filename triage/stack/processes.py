@@ -13,11 +13,14 @@ from typing import IO
 
 from triage.stack import StackError
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PR_SET_PDEATHSIG = 1
 
 
-class FolderInUse(StackError):
-    pass
+def on_stop_signals(handler: "signal._HANDLER") -> None:
+    for number in STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, handler)
 
 
 def die_with_parent(stop: signal.Signals) -> None:
@@ -43,7 +46,7 @@ def owning(data: Path) -> Iterator[None]:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
-            raise FolderInUse(
+            raise StackError(
                 f"DLQ Triage is already running on {data} (process {file.read()}). "
                 "Stop it first, or set TRIAGE_DATA_DIR to another folder."
             ) from None

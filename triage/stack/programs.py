@@ -31,12 +31,18 @@ def install(name: str, specs: Sequence[str]) -> Path:
     prefix = cache_dir() / f"{name}-{digest}"
     if (prefix / MARKER).exists():
         return prefix
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    prefix.parent.chmod(0o755)
-    with (prefix.parent / f"{prefix.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (prefix / MARKER).exists():
-            _install_in_child(prefix, specs)
+    try:
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        if os.geteuid() == 0:
+            prefix.parent.chmod(0o755)  # Root's servers run as `nobody`.
+        with (prefix.parent / f"{prefix.name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (prefix / MARKER).exists():
+                _install_in_child(prefix, specs)
+    except OSError as error:
+        raise StackError(
+            f"Cannot install {name} in {prefix.parent}: {error.strerror}. Set TRIAGE_CACHE_DIR."
+        ) from error
     return prefix
 
 

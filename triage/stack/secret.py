@@ -1,8 +1,10 @@
 """Noticing a missing or changed secret key before anything is written under it."""
 
-from django.db import connection
+from django.db import connection, transaction
 from django.utils.crypto import salted_hmac
 
+from triage.access import audit
+from triage.access.roles import COMMAND_LINE
 from triage.stack import StackError, locate
 from triage.stack.models import KeyCheck
 
@@ -38,5 +40,7 @@ def remember() -> None:
     KeyCheck.objects.get_or_create(id=1, defaults={"value": _check_value()})
 
 
+@transaction.atomic
 def accept_new() -> None:
     KeyCheck.objects.update_or_create(id=1, defaults={"value": _check_value()})
+    audit.record(COMMAND_LINE, "secret_key.accept", "secret key")

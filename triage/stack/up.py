@@ -16,9 +16,7 @@ from django.urls import get_resolver
 
 from triage.stack import StackError, addresses, locate
 from triage.stack.children import Child, Postgres, Redis, Role, running
-from triage.stack.processes import owning
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+from triage.stack.processes import on_stop_signals, owning
 
 
 def run(host: str, port: int, demo: bool) -> None:
@@ -28,7 +26,7 @@ def run(host: str, port: int, demo: bool) -> None:
     servers += [] if os.environ.get("REDIS_URL") else [Redis(data)]
     roles = [Role(data, "web", f"--host={host}", f"--port={port}")]
     roles += [Role(data, name) for name in ["worker", "scheduler", "collect", *(["demo"] if demo else [])]]
-    _on_stop_signals(signal.default_int_handler)
+    on_stop_signals(signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), owning(data):
         _end_orphans(roles)
         addresses.require_free(host, port)
@@ -102,7 +100,7 @@ def _greeting(data: Path, link: str | None) -> str:
 
 def _supervise(children: Sequence[Child], web: tuple[str, int], greeting: str) -> None:
     stops: list[int] = []
-    _on_stop_signals(lambda number, _: stops.append(number))
+    on_stop_signals(lambda number, _: stops.append(number))
     while not stops:
         for child in children:
             child.keep_alive()
@@ -118,9 +116,3 @@ def _listening(address: tuple[str, int]) -> bool:
     with contextlib.suppress(OSError), socket.create_connection(address, timeout=1):
         return True
     return False
-
-
-def _on_stop_signals(handler: "signal._HANDLER") -> None:
-    for number in STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, handler)

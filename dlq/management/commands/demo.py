@@ -1,3 +1,5 @@
+"""The role that runs the demo's shop. Typed at a shell, `triage demo` goes to `up`, which starts this."""
+
 from typing import Any
 
 from django.conf import settings
@@ -8,7 +10,7 @@ from triage.processes import stop_on_signals
 
 
 class Command(BaseCommand):
-    help = "Run the demo's shop. Only `triage up --demo` starts this."
+    help = "Play an incident, in a data folder of its own. Short for `triage up --demo`."
     requires_system_checks = []
 
     def handle(self, *args: Any, **options: Any) -> None:

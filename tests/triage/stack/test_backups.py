@@ -1,12 +1,17 @@
 import base64
+import contextlib
 import shutil
 import stat
+import subprocess
+from pathlib import Path
 
 import psycopg
 import pytest
 
 from tests.servers.http import Service
 from tests.servers.stack import wait_for
+from triage.stack import locate
+from triage.stack.servers import postgres_program
 
 BODY = bytes(range(256))
 
@@ -61,3 +66,35 @@ def test_a_round_trip_keeps_bytes_and_tokens_and_sends_nothing_by_itself(stack, 
     with psycopg.connect(copy.database_url) as connection:
         audited = connection.execute("SELECT verb FROM access_auditrecord").fetchall()
     assert {("database.backup",), ("database.restore",)} <= set(audited)
+
+
+def test_a_restore_that_cannot_pause_the_actions_keeps_nothing(stack, make_stack, tmp_path):
+    """The archive is whole, but has no table of actions, so only the last step fails."""
+    part = tmp_path / "part.backup"
+    dump = [postgres_program("pg_dump"), "-Fc", "--table=django_migrations", "-f", part, stack.database_url]
+    subprocess.run(dump, check=True, timeout=60)
+    with psycopg.connect(stack.database_url, autocommit=True) as server:
+        server.execute("CREATE DATABASE restored")
+    url = locate.embedded_database_url(stack.data, "restored")
+    copy = make_stack({"DATABASE_URL": url.replace("postgresql:", "psql:")}, start=False)
+    refused = copy.run("restore", part, check=False).stderr
+    assert "Nothing was changed" in refused and "dlq_action" in refused
+    assert "Run `triage migrate`" in copy.run("show", 1, check=False).stderr
+    with psycopg.connect(url) as connection:
+        assert connection.execute("SELECT to_regclass('django_migrations')").fetchall() == [(None,)]
+
+
+def test_a_stopped_backup_leaves_no_process_and_no_unmasked_draft(stack, tmp_path):
+    def mentions_the_draft(process):
+        with contextlib.suppress(OSError):
+            return f"--file={tmp_path}".encode() in (process / "cmdline").read_bytes()
+
+    with psycopg.connect(stack.database_url) as blocker:
+        blocker.execute("LOCK dlq_savedview")
+        command = stack.spawn("backup", tmp_path / "triage.backup")
+        waiting = "SELECT FROM pg_locks WHERE relation = 'dlq_savedview'::regclass AND NOT granted"
+        wait_for(lambda: blocker.execute(waiting).rowcount, what="pg_dump")
+        command.terminate()
+        assert command.wait(30) == 1
+        wait_for(lambda: not any(map(mentions_the_draft, Path("/proc").glob("[0-9]*"))), 5, "pg_dump to end")
+    assert list(tmp_path.iterdir()) == []

@@ -3,6 +3,8 @@ import secrets
 
 import pytest
 
+from triage.stack import StackError, programs
+
 
 @pytest.fixture
 def homeless(make_stack):
@@ -31,3 +33,19 @@ def test_the_deployment_checks_are_clean_behind_https(make_stack):
     production = {"TRIAGE_BASE_URL": "https://triage.example.com", "TRIAGE_SECRET_KEY": secrets.token_hex(32)}
     checked = make_stack(production, start=False).run("check", "--deploy", "--fail-level", "WARNING")
     assert "no issues" in checked.stdout
+
+
+def test_a_new_key_is_not_accepted_for_a_folder_with_no_database(make_stack):
+    stack = make_stack(start=False)
+    assert "There is no database in" in stack.run("doctor", "--accept-new-key", check=False).stderr
+    assert not (stack.data / "postgres").exists()
+
+
+def test_demo_takes_the_options_of_up(homeless):
+    assert "--port" in homeless.run("demo", "--help").stdout
+
+
+def test_a_cache_that_cannot_be_written_is_named(monkeypatch):
+    monkeypatch.setenv("TRIAGE_CACHE_DIR", "/dev/null/cache")
+    with pytest.raises(StackError, match="Set TRIAGE_CACHE_DIR"):
+        programs.install("redis", ["redis-server"])

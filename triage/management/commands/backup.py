@@ -16,8 +16,6 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         target = options["file"]
-        if locate.embeds_postgres() and not (locate.data_dir() / "postgres").exists():
-            raise CommandError(f"There is no database in {locate.data_dir()}. Check TRIAGE_DATA_DIR.")
         try:
             with children.database():
                 backups.backup(target)

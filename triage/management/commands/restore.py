@@ -18,7 +18,7 @@ class Command(BaseCommand):
         source = options["file"]
         if not source.is_file():
             raise CommandError(f"There is no file {source}.")
-        with children.database():
+        with children.database(create=True):
             backups.restore(source)
             same_key = secret.matches()
         self.stdout.write(
