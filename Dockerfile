@@ -12,6 +12,8 @@ USER 10001
 # `triage backup` and `restore` use PostgreSQL's own programs, and should need no network on the day.
 RUN python -c "from triage.stack.servers import postgres_program; postgres_program('pg_dump')" \
     && rm -rf $TRIAGE_CACHE_DIR/downloads
+# Run alone, the image keeps its database here, and that may hold a message's only copy.
+VOLUME /data
 WORKDIR /data
 EXPOSE 8000
 ENTRYPOINT ["triage"]
