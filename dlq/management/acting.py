@@ -16,10 +16,12 @@ from dlq.actions.start import start
 from dlq.api.actions import as_document
 from dlq.management.terminal import add_filter_options, describe, printable
 from dlq.models import Action, Kind
+from triage.amounts import counted
 from triage.commands import UserCommand
 
 _FILTERS = ("source", "state", "group", "class", "q")
 _TROUBLE = ("bounced", "refused", "unknown")
+_CUT_SHORT = (Action.State.HALTED, Action.State.PAUSED, Action.State.CANCELLED)
 
 
 class ActionCommand(UserCommand):
@@ -52,19 +54,22 @@ class ActionCommand(UserCommand):
             self.stdout.write(msgspec.json.encode(shown).decode() if options["json"] else _in_words(shown))
             return
         self.stderr.write(_in_words(shown), style_func=str)
-        if (
-            sys.stdin.isatty()
-            and not options["yes"]
-            and Console(stderr=True).input("Go on? (y/N) ").lower() != "y"
-        ):
+        if sys.stdin.isatty() and not options["yes"] and not _agrees():
             raise CommandError("Nothing was changed.")
         action = start(self.actor, ActionRequest.parse(**common, selection=shown.selection))
         self._report(as_document(action.pk) if options["no_wait"] else _follow(action.pk), options["json"])
 
     def _report(self, action: dict[str, Any], as_json: bool) -> None:
         self.stdout.write(msgspec.json.encode(action).decode() if as_json else describe(action))
-        if action["state"] == Action.State.HALTED or any(action["counts"][name] for name in _TROUBLE):
+        if action["state"] in _CUT_SHORT or any(action["counts"][name] for name in _TROUBLE):
             raise SystemExit(1)
+
+
+def _agrees() -> bool:
+    try:
+        return Console(stderr=True).input("Go on? (y/N) ").strip().lower() in ("y", "yes")
+    except (EOFError, KeyboardInterrupt):
+        return False
 
 
 def _follow(action_id: int) -> dict[str, Any]:
@@ -72,21 +77,20 @@ def _follow(action_id: int) -> dict[str, Any]:
     columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("")
-        while (action := as_document(action_id))["state"] in Action.ACTIVE:
-            done = action["total"] - action["counts"]["waiting"]
-            words = printable(action["reason"] or action["state"])
-            bar.update(task, total=action["total"], completed=done, description=words)
-            try:
+        try:
+            while (action := as_document(action_id))["state"] in Action.ACTIVE:
+                done = action["total"] - action["counts"]["waiting"]
+                words = printable(action["reason"] or action["state"])
+                bar.update(task, total=action["total"], completed=done, description=words)
                 time.sleep(0.1)
-            except KeyboardInterrupt:
-                raise CommandError(f"Action {action_id} goes on; pause or cancel it on its page.") from None
+        except KeyboardInterrupt:
+            raise CommandError(f"Action {action_id} goes on; pause or cancel it on its page.") from None
     return action
 
 
 def _in_words(shown: Preview) -> str:
-    lines = [
-        f"{Kind(shown.action).label} {shown.count:,} entries ({shown.description}); selection {shown.selection}"
-    ]
+    entries = counted(shown.count, "entry", "entries")
+    lines = [f"{Kind(shown.action).label} {entries} ({shown.description}); selection {shown.selection}"]
     lines += [f"  {cause.count:,} {cause.error_class}: {cause.title}" for cause in shown.groups]
     lines += [f"  {route.count:,} from {route.source} to {route.destination}" for route in shown.destinations]
     lines += [f"  in waves of {', '.join(f'{size:,}' for size in shown.waves)}"] * (len(shown.waves) > 1)

@@ -98,3 +98,14 @@ def test_the_page_says_when_it_is_stale_a_request_failed_or_the_login_expired(pa
     page.context.clear_cookies()
     expect(toasts).to_contain_text("Your login has expired")
     expect(rows(page)).to_have_count(3)
+
+
+def test_the_page_says_when_selected_text_or_a_script_error_keeps_it_from_updating(page, desk, fail):
+    toasts = page.locator("#toasts")
+    page.evaluate("getSelection().selectAllChildren(document.querySelector('#entries tbody'))")
+    fail(desk, 1)
+    expect(toasts).to_contain_text("Updates wait while text is selected")
+    page.get_by_role("button", name="Show now").click()
+    expect(rows(page)).to_have_count(4)
+    page.evaluate("delete Map.groupBy")  # as in an old browser
+    expect(toasts).to_contain_text("This page is stale")

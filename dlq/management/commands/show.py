@@ -39,9 +39,9 @@ def _in_words(entry: dict[str, Any]) -> str:
         "Error": [f"{cause.type}: {cause.message}" for cause in entry["causes"] or [entry["error"]]],
         "Headers": [f"{header.name} ({header.type}): {header.value}" for header in entry["headers"]],
         "Attempts": [
-            f"{each['started_at']:%F %T} {each['outcome']} {each['reason']}" for each in entry["attempts"]
+            f"{each['started_at']:%F %T %Z} {each['outcome']} {each['reason']}" for each in entry["attempts"]
         ],
-        "Notes": [f"{note.at:%F %T} {note.actor}: {note.note}" for note in entry["notes"]],
+        "Notes": [f"{note.at:%F %T %Z} {note.actor}: {note.note}" for note in entry["notes"]],
         f"Body ({entry['body_format']}, {entry['body_size']:,} bytes)": entry["body"].splitlines(),
     }
     lines = [f"{name:10} {entry[name]}" for name in names if entry[name]]

@@ -39,7 +39,7 @@ def test_a_requeue_offers_those_that_are_still_open_again(admin, push, act, http
     push()
     assert act(button(admin.get(url), "Requeue these 2")).total == 2
     assert states() == ["open", "requeued", "requeued", "skipped"]
-    assert "Requeue th" not in admin.get(url).text
+    assert not re.search("Requeue th|still need you|open again", admin.get(url).text)
 
 
 def test_an_unknown_outcome_is_resent(in_doubt, act, http_service):

@@ -22,29 +22,41 @@ async function fetchCopy(region) {
     signal: AbortSignal.timeout(10_000),
   });
   if (loginExpired(response)) return null;
-  refreshed(region.id, response.ok);
-  if (!response.ok) return null;
+  if (!response.ok) throw new Error(`The answer was ${response.status}.`);
   return new DOMParser().parseFromString(await response.text(), "text/html").getElementById(region.id);
 }
 
+function holdBack(region, why) {
+  const now = button("Show now", () => {
+    getSelection().removeAllRanges();
+    refresh(region, () => []);
+  });
+  show(`held-${region.id}`, "info", why, now);
+}
+
 function apply(region, copy, pinned) {
+  if (holdsSelectedText(region)) return holdBack(region, "Updates wait while text is selected.");
   document.dispatchEvent(new CustomEvent("live:copy", { detail: copy }));
   const held = morph(region, copy, pinned);
   htmx.process(region);
-  document.dispatchEvent(new CustomEvent("live:updated"));
   if (!held) return hide(`held-${region.id}`);
   // The last copy has no data-live, and what it held back must still arrive.
   region.dataset.live ??= "2";
-  const now = button("Show now", () => refresh(region, () => []));
-  show(`held-${region.id}`, "info", "There are changes. Rows stay in place while you work on them.", now);
+  holdBack(region, "There are changes. Rows stay in place while you work on them.");
 }
 
 async function refresh(region, pinned) {
   due.set(region, Infinity);
   const asked = address(region);
-  const copy = await fetchCopy(region).catch(() => refreshed(region.id, false));
-  const current = region.isConnected && asked === address(region);
-  if (copy && current && !holdsSelectedText(region)) apply(region, copy, pinned());
+  try {
+    const copy = await fetchCopy(region);
+    if (copy && region.isConnected && asked === address(region)) apply(region, copy, pinned());
+    if (copy) refreshed(region.id, true);
+  } catch (error) {
+    // Whether the server failed or this browser did, the page must not pass for current.
+    console.error(error);
+    refreshed(region.id, false);
+  }
   due.delete(region);
 }
 

@@ -1,0 +1,42 @@
+"""Text that pages and commands take from actions, and the links that carry a cause along."""
+
+import re
+
+import pytest
+from django.core.management import call_command
+
+from dlq.management import acting
+from dlq.models import Action, Entry
+
+ADDRESS = "otter@example.com"
+
+
+@pytest.mark.parametrize("state", ["pending", "running", "halted", "paused", "cancelled"])
+def test_an_actions_reason_is_masked_on_every_page(admin, push, act, state):
+    push()
+    action = act("action=requeue&source=orders")
+    Action.objects.update(state=state, finished_at=None, reason=f"There is no queue {ADDRESS}")
+    for path in ("/", "/switch/", f"/actions/{action.pk}/"):
+        assert "There is no queue [masked]" in admin.get(path).text, path
+
+
+def test_a_preview_masks_the_origins_that_it_names(admin, api, redis_stream_rig):
+    assert api("POST", "sources", redis_stream_rig.source()).status_code == 201
+    assert api("POST", "entries", [{"source": "orders", "body": "pay", "origin": ADDRESS}]).status_code == 201
+    page = admin.get("/actions/new/?action=requeue&source=orders").text
+    assert "[masked]" in page and ADDRESS not in page
+
+
+def test_a_runbook_opened_from_a_cause_or_an_entry_knows_the_group(admin, push):
+    entry = Entry.objects.get(pk=push()[0])
+    for path in ("/", "/sources/orders/", f"/entries/{entry.pk}/"):
+        link = re.search(r'href="([^"]*)">Runbook<', admin.get(path).text)[1]
+        assert f'href="/groups/{entry.group_id}/"' in admin.get(link).text, path
+
+
+@pytest.mark.parametrize("state", ["paused", "cancelled"])
+def test_a_command_fails_if_someone_stops_its_action(push, monkeypatch, capsys, state):
+    monkeypatch.setattr(acting.time, "sleep", lambda _: Action.objects.update(state=state))
+    with pytest.raises(SystemExit, match="1"):
+        call_command("requeue", *push(), "--yes")
+    assert "Requeue 1 entry " in capsys.readouterr().err
