@@ -167,8 +167,8 @@ def _outcome(status: int) -> Result:
     if 200 <= status < 300:
         return Result("sent")
     reason = f"The service answered {status} {http.client.responses.get(status, '')}".strip() + "."
-    if status in (302, 303):
-        return Result("unknown", f"{reason} That may follow a POST that was carried out, or ask for a login.")
+    if status == http.client.SEE_OTHER:
+        return Result("unknown", f"{reason} That answer points to the result of a POST that was carried out.")
     if 300 <= status < 400:
         return Result("refused", f"{reason} Redirects are not followed: correct the source's URL.")
     return Result("refused" if 400 <= status < 500 else "unknown", reason)

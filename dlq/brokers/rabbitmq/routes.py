@@ -6,7 +6,7 @@ from pika import spec
 
 from dlq.amqp import REQUEUE_EXCHANGE
 from dlq.brokers.base import Option, Outgoing
-from dlq.brokers.rabbitmq.endpoint import look, permitted
+from dlq.brokers.rabbitmq.endpoint import permitted
 from dlq.brokers.rabbitmq.wire import Closed, Wire
 
 OWN, DEFAULT, ORIGINAL = "own-exchange", "default-exchange", "original-exchange"
@@ -45,9 +45,12 @@ def address(route: str, outgoing: Outgoing) -> tuple[str | None, str]:
     return "", queue
 
 
+def reaches_one_queue(exchange: str) -> bool:
+    return not exchange or exchange.startswith(REQUEUE_EXCHANGE)
+
+
 def prepare(wire: Wire, queue: str, exchange: str | None) -> str:
-    """Make sure that the queue exists and the exchange leads to it. Returns the exchange's name."""
-    look(wire, queue)
+    """Make sure that the exchange leads to the queue. Returns the exchange's name."""
     if exchange is not None:
         return exchange
     own = own_exchange(queue)

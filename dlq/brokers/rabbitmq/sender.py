@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Struct
 from pika import spec
@@ -9,7 +10,7 @@ from pika import spec
 from dlq import amqp
 from dlq.brokers.base import SEND_SECONDS, BrokerError, Outgoing, Result, Sender
 from dlq.brokers.rabbitmq import properties, routes
-from dlq.brokers.rabbitmq.endpoint import Endpoint, Missing, permitted
+from dlq.brokers.rabbitmq.endpoint import Endpoint, Missing, look, permitted
 from dlq.brokers.rabbitmq.wire import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Closed, Lost, Wire
 from dlq.message import ATTEMPT_HEADER, Header
 
@@ -28,12 +29,14 @@ _SENT = Result("sent")
 _NACKED = Result(
     "unknown", "RabbitMQ declined it: a queue is full, or failed while taking it and may have delivered it."
 )
+_FULL = Result("refused", "RabbitMQ did not accept it: the queue is full.")
 _RETURNED = Result("refused", "RabbitMQ could not route it to any queue.", harmless=True)
 _LATE = Result("refused", "Not sent: RabbitMQ was too slow with the messages before it.", harmless=True)
 
 
 class Publication(Struct, gc=False):
     place: int  # in the batch
+    queue: str
     exchange: str
     address: bytes
     mark: bytes  # the encoded attempt header, by which a returned message is known
@@ -49,18 +52,22 @@ class QueueSender(Sender):
         self._wire: Wire | None = None
         self._published = 0
         self._proven: dict[str, int] = {}  # per exchange, a body size that the broker is known to take
+        self._before: dict[str, Any] = {}  # each queue as it was before this batch
 
     def send(self, batch: Sequence[Outgoing]) -> list[Result]:
         results = [_LATE] * len(batch)
         deadline = time.monotonic() + SEND_SECONDS - 1
         try:
             wire = self._connect(deadline)
-            waiting = self._encode(wire, batch, results)
+            publications = self._encode(wire, batch, results)
+            waiting = publications.copy()
             while waiting and deadline - time.monotonic() > _CONFIRM_SECONDS:
                 run = self._next_run(waiting)
                 self._publish(wire, run, results)
                 del waiting[: len(run)]
-                if waiting and any(results[each.place] is _NACKED for each in run):
+                if nacked := {each.queue for each in run if results[each.place] is _NACKED}:
+                    for queue in nacked:
+                        self._refuse_if_full(wire, queue, publications, results)
                     raise BrokerError("RabbitMQ declined a message before it.")
         except BrokerError as error:
             self._drop()
@@ -94,12 +101,13 @@ class QueueSender(Sender):
 
     def _encode(self, wire: Wire, batch: Sequence[Outgoing], results: list[Result]) -> list[Publication]:
         prepared: dict[tuple[str, str | None], str | Result] = {}
+        self._before.clear()
         publications = []
         for place, outgoing in enumerate(batch):
             exchange, routing_key = routes.address(self._route, outgoing)
             way = (outgoing.destination, exchange)
             if way not in prepared:
-                prepared[way] = _prepare(wire, *way)
+                prepared[way] = self._prepare(wire, *way)
             if isinstance(name := prepared[way], Result):
                 results[place] = name
                 continue
@@ -108,6 +116,15 @@ class QueueSender(Sender):
             except ValueError as error:
                 results[place] = Result("refused", str(error), harmless=True)
         return publications
+
+    def _prepare(self, wire: Wire, queue: str, exchange: str | None) -> str | Result:
+        try:
+            self._before[queue] = look(wire, queue)
+            return routes.prepare(wire, queue, exchange)
+        except Lost:
+            raise
+        except BrokerError as error:
+            return Result("refused", str(error), harmless=isinstance(error, Missing))
 
     def _publication(self, wire: Wire, place: int, exchange: str, key: str, item: Outgoing) -> Publication:
         message = item.message
@@ -121,7 +138,7 @@ class QueueSender(Sender):
         if not wire.fits(encoded):
             raise ValueError(f"Its headers are too large for RabbitMQ's frames of {wire.frame_max:,} bytes.")
         address = properties.short("exchange", exchange) + properties.short("routing key", key)
-        return Publication(place, exchange, address, mark, encoded, message.body or b"")
+        return Publication(place, item.destination, exchange, address, mark, encoded, message.body or b"")
 
     def _next_run(self, waiting: list[Publication]) -> list[Publication]:
         """What can be in flight together.
@@ -173,14 +190,18 @@ class QueueSender(Sender):
                     proven = self._proven.get(each.exchange, _SMALL_BODY)
                     self._proven[each.exchange] = max(proven, len(each.body))
 
-
-def _prepare(wire: Wire, queue: str, exchange: str | None) -> str | Result:
-    try:
-        return routes.prepare(wire, queue, exchange)
-    except Lost:
-        raise
-    except BrokerError as error:
-        return Result("refused", str(error), harmless=isinstance(error, Missing))
+    def _refuse_if_full(
+        self, wire: Wire, queue: str, batch: list[Publication], results: list[Result]
+    ) -> None:
+        """A queue that nobody reads, and that has grown by just what it confirmed, has not kept the rest."""
+        ours = [each for each in batch if each.queue == queue]
+        before, after = self._before[queue], look(wire, queue)
+        grown = before.message_count + sum(results[each.place] is _SENT for each in ours)
+        if before.consumer_count or after.consumer_count or after.message_count != grown:
+            return
+        for each in ours:
+            if results[each.place] is _NACKED and routes.reaches_one_queue(each.exchange):
+                results[each.place] = _FULL
 
 
 def _failure(error: BrokerError, wire: Wire, alone: bool) -> Result:

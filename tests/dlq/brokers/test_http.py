@@ -54,7 +54,7 @@ def test_an_entrys_headers_stay_text_and_cannot_steer_the_request(http_service):
 def test_each_status_has_its_outcome_and_nothing_is_repeated_or_followed(http_service):
     http_service.answer = lambda handler, request: int(request.body) or None
     statuses = {200: "sent", 204: "sent", 307: "refused", 422: "refused", 429: "refused", 503: "unknown"}
-    statuses[302] = statuses[303] = "unknown"  # usual answers to a POST that has been carried out
+    statuses |= {302: "refused", 303: "unknown"}  # "See Other" points to the result of the POST
     statuses[0] = "unknown"  # it hangs up
     results = sent(connect(http_service.url), [fresh("", b"%d" % status) for status in statuses])
     assert outcomes(results) == list(statuses.values())

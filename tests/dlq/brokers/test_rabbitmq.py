@@ -109,8 +109,15 @@ def test_a_nack_is_unknown_because_the_message_may_have_been_delivered(rig):
     assert (result.outcome, rig.depth(rig.origin)) == ("unknown", 1)
 
 
-def test_nothing_more_is_put_in_doubt_after_a_nack(rig):
+def test_a_full_queue_refuses_what_it_has_no_room_for(rig):
     full = full_queue(rig, 2)
+    assert outcomes(sent(rig.broker(), [fresh(full) for _ in range(4)])) == ["sent"] * 2 + ["refused"] * 2
+
+
+def test_a_nack_from_a_queue_with_a_consumer_is_unknown_and_puts_nothing_more_in_doubt(rig):
+    full = full_queue(rig, 1)
+    rig.channel.basic_qos(prefetch_count=1)
+    rig.channel.basic_consume(full, lambda *_: None)
     results = sent(rig.broker(), [fresh(full), fresh(full), fresh(full), fresh(full, b"x" * 10_000)])
     assert outcomes(results) == ["sent", "sent", "unknown", "refused"]
     assert results[3].reason.startswith("Not sent")
