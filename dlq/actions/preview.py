@@ -88,6 +88,16 @@ def preview(actor: Actor, request: ActionRequest) -> Preview:
         shown.warnings += [*_about_causes(ranked, idempotent, request), *_about_routes(routes)]
         shown.warnings += _about_entries(selection, request)
         _try_edit(shown, selection, request)
+    return _masked(shown)
+
+
+def _masked(shown: Preview) -> Preview:
+    """Origins come from headers, and a broker's warnings quote them."""
+    mask = policy.masker().text
+    for route in shown.destinations:
+        route.destination = mask(route.destination)
+    for warning in shown.warnings:
+        warning.message = mask(warning.message)
     return shown
 
 
@@ -129,7 +139,7 @@ def _about_causes(groups: list[Group], idempotent: bool, request: ActionRequest)
 
 
 def _still_happening(group: Group, last_seen: datetime, quiet: timedelta) -> str:
-    release = f", in release {policy.masker().text(group.last_release)}" if group.last_release else ""
+    release = f", in release {group.last_release}" if group.last_release else ""
     seen = f"last seen {amounts.duration(quiet)} ago{release}"
     if changes_since := changes.markers(last_seen):
         return f"“{group.title}” may still be happening: {seen}, and not since {changes_since[-1][1]}."

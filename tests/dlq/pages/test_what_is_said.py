@@ -24,7 +24,9 @@ def test_a_preview_masks_the_origins_that_it_names(admin, api, redis_stream_rig)
     assert api("POST", "sources", redis_stream_rig.source()).status_code == 201
     assert api("POST", "entries", [{"source": "orders", "body": "pay", "origin": ADDRESS}]).status_code == 201
     page = admin.get("/actions/new/?action=requeue&source=orders").text
-    assert "[masked]" in page and ADDRESS not in page
+    call = api("POST", "actions", {"action": "requeue", "filter": {"source": "orders"}, "dry_run": True}).text
+    for text in (page, call):
+        assert "[masked]" in text and ADDRESS not in text
 
 
 def test_a_runbook_opened_from_a_cause_or_an_entry_knows_the_group(admin, push):
