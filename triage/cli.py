@@ -7,7 +7,7 @@ import sys
 
 import django
 from django.core.management import execute_from_command_line, get_commands, load_command_class
-from django.db import OperationalError, ProgrammingError, connections
+from django.db import InterfaceError, OperationalError, ProgrammingError, connections
 from psycopg.errors import UndefinedTable
 
 from triage.stack import StackError, locate
@@ -23,7 +23,7 @@ def main() -> None:
         _run(sys.argv[1:] or ["help"])
     except StackError as error:
         sys.exit(f"triage: {error}")
-    except OperationalError as error:
+    except (OperationalError, InterfaceError) as error:
         reason = str(error).partition("\n")[0]
         sys.exit(f"triage: The database is not available. {locate.database_advice()}\n({reason})")
     except ProgrammingError as error:

@@ -5,7 +5,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from triage.access.roles import COMMAND_LINE
-from triage.problems import DATABASE_DOWN, Problem
+from triage.problems import Problem
 
 
 class UserCommand(BaseCommand):
@@ -19,6 +19,3 @@ class UserCommand(BaseCommand):
             return super().execute(*args, **options)
         except Problem as problem:
             raise CommandError(problem.detail) from None
-        except DATABASE_DOWN:
-            advice = "Start `triage up` with the same TRIAGE_DATA_DIR, or set DATABASE_URL."
-            raise CommandError(f"The database is not available. {advice}") from None
