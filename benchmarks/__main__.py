@@ -8,17 +8,17 @@ import django
 os.environ.update(DJANGO_SETTINGS_MODULE="triage.settings", TRIAGE_SECRET_KEY="unused")
 django.setup()
 
-from benchmarks import brokers, intake, scale, soak  # noqa: E402
+from benchmarks import backlog, brokers, intake, scale, soak  # noqa: E402
 from benchmarks.clients import CLIENTS  # noqa: E402
 from tests.servers.sqs import ENVIRONMENT  # noqa: E402
 
-USUAL = [*CLIENTS, "intake", "scale", "wide"]
+USUAL = [*CLIENTS, "intake", "backlog", "scale", "wide"]
 
 parser = argparse.ArgumentParser(prog="make bench")
 parser.add_argument("parts", nargs="*", help=f"of {', '.join(USUAL)} (the default) and soak")
 parser.add_argument("--count", type=int, default=100_000, help="messages in each run")
 parser.add_argument("--runs", type=int, default=3)
-parser.add_argument("--entries", type=int, default=1_000_000, help="entries for `scale`")
+parser.add_argument("--entries", type=int, default=1_000_000, help="entries for `backlog` and `scale`")
 parser.add_argument("--events", type=int, default=1_000_000, help="events for `scale`")
 parser.add_argument("--copies", type=int, default=0, help="how often `scale` then copies its entries")
 parser.add_argument("--minutes", type=float, default=20, help="the length of `soak`")
@@ -30,6 +30,8 @@ for part in arguments.parts or USUAL:
         brokers.run(part, arguments.count, arguments.runs)
     elif part == "intake":
         intake.run(arguments.count, arguments.runs)
+    elif part == "backlog":
+        backlog.run([arguments.entries // 20, arguments.entries])
     elif part == "scale":
         scale.run(arguments.entries, arguments.events, arguments.copies)
     elif part == "wide":

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from benchmarks import data
 from benchmarks.clients import CLIENTS
-from benchmarks.measuring import Meter, compare, connect, memory, settle
+from benchmarks.measuring import Meter, compare, connect, settle
 from tests.servers.desk import Desk
 from tests.servers.rigs import unique
 from tests.servers.stack import Stack
@@ -27,17 +27,20 @@ def run(name: str, count: int, runs: int) -> None:
         for _ in range(runs):
             # A new installation each time, so that indexing one run's entries does not slow the next.
             with Stack() as stack:
-                for side, measure in (("bare", _bare), ("product", _product)):
+                for side in ("bare", "product"):
                     client = kind(server)
                     client.fill(failures)
                     settle(stack)
-                    for path, cost in measure(stack, client, failures).items():
+                    found = (
+                        _bare(stack, client, failures)
+                        if side == "bare"
+                        else product(stack, client, len(failures))
+                    )
+                    for path, cost in found.items():
                         costs[path, side].append(cost)
                     client.empty()
-                used = memory(stack)
     for path in ("collect", "requeue"):
         compare(f"{name}: {path} {len(failures):,}", costs[path, "product"], costs[path, "bare"])
-    print(f"{name}: memory afterwards {used:,.0f} MiB", flush=True)
 
 
 def _bare(stack: Stack, client, failures: list[data.Failure]) -> dict[str, dict[str, float]]:
@@ -60,23 +63,23 @@ def _bare(stack: Stack, client, failures: list[data.Failure]) -> dict[str, dict[
     return {"collect": collected, "requeue": meter.each(len(bodies))}
 
 
-def _product(stack: Stack, client, failures: list[data.Failure]) -> dict[str, dict[str, float]]:
+def product(stack: Stack, client, count: int) -> dict[str, dict[str, float]]:
     desk = Desk(stack, client.rig.source(unique("bench")))
     with connect(stack) as database:
         # The clock starts when the collector has connected, which its first report or entry shows.
         while not (database.execute(_CONNECTED, [desk.name]).rowcount or _stored(database, desk)):
             time.sleep(0.01)
         meter, before = Meter(stack), _stored(database, desk)
-        while _stored(database, desk) < len(failures):
+        while _stored(database, desk) < count:
             time.sleep(0.05)
-        collected = meter.each(len(failures) - before)
+        collected = meter.each(count - before)
         meter, action_id = Meter(stack), desk.start(ramp=False)
         while not database.execute(
             "SELECT FROM dlq_action WHERE id = %s AND wake_at IS NULL", [action_id]
         ).rowcount:
             time.sleep(0.05)
-        requeued = meter.each(len(failures))
-    assert desk.action(action_id)["counts"] == {"sent": len(failures)}, desk.action(action_id)
+        requeued = meter.each(count)
+    assert desk.action(action_id)["counts"] == {"sent": count}, desk.action(action_id)
     desk.call("POST", f"sources/{desk.name}/pause")
     return {"collect": collected, "requeue": requeued}
 

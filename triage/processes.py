@@ -1,9 +1,11 @@
 """What the long-running roles share."""
 
+import ctypes
 import gc
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,6 +15,8 @@ from django.db import connection
 from triage.problems import DATABASE_DOWN
 
 log = structlog.get_logger()
+
+_TRIM_SECONDS = 10
 
 
 def stop_on_signals() -> threading.Event:
@@ -28,6 +32,18 @@ def expect_batches() -> None:
     gc.set_threshold(20_000)
     # A thread that talks to PostgreSQL would otherwise wait 5 ms behind a busy one after every answer.
     sys.setswitchinterval(0.0005)
+
+
+def keep_memory_trimmed() -> None:
+    """glibc keeps what a flood's batches took for good, unless it is asked for it."""
+
+    def trim_forever() -> None:
+        while True:
+            time.sleep(_TRIM_SECONDS)
+            trim(0)
+
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        threading.Thread(target=trim_forever, name="trim memory", daemon=True).start()
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from django.db import connection
 from django.utils.module_loading import autodiscover_modules
 
 from triage import sql
-from triage.processes import surviving
+from triage.processes import keep_memory_trimmed, surviving
 
 Work = TypeVar("Work", bound=Callable[[], bool | None])
 
@@ -37,6 +37,7 @@ def every(seconds: float) -> Callable[[Work], Work]:
 def run_until(stop: threading.Event) -> None:
     """Run every job on a thread of its own, so that a slow one delays no other."""
     autodiscover_modules("jobs")
+    keep_memory_trimmed()
     threads = [threading.Thread(target=_repeat, args=(job, stop), name=job.name) for job in JOBS]
     for thread in threads:
         thread.start()

@@ -7,7 +7,7 @@ from dlq.collecting.collector import Collector
 from dlq.models.sources import COLLECTED, Source
 from triage import sql
 from triage.models import Heartbeat
-from triage.processes import expect_batches, surviving
+from triage.processes import expect_batches, keep_memory_trimmed, surviving
 
 _DATABASE_THREADS = 4
 _ROUND_SECONDS = 0.5
@@ -15,6 +15,7 @@ _ROUND_SECONDS = 0.5
 
 def run_until(stop: threading.Event) -> None:
     expect_batches()
+    keep_memory_trimmed()
     collectors: dict[int, Collector] = {}
     with ThreadPoolExecutor(_DATABASE_THREADS) as database:
         while not stop.is_set():

@@ -21,6 +21,7 @@ from granian import Granian
 from granian.constants import HTTPModes, Interfaces
 from granian.log import LogLevels
 
+from triage.processes import keep_memory_trimmed
 from triage.stack.processes import die_with_parent
 
 THREADS = 256
@@ -58,6 +59,7 @@ def load() -> WSGIApplication:
     from triage.wsgi import application
 
     die_with_parent(signal.SIGTERM)
+    keep_memory_trimmed()
     os.environ["PGAPPNAME"] = "triage web"  # as pg_stat_activity shows it
     return Gateway(application)
 

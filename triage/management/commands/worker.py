@@ -7,6 +7,7 @@ from celery.exceptions import SecurityWarning
 from django.core.management.base import BaseCommand
 
 from triage.celery import app
+from triage.processes import keep_memory_trimmed
 
 THREADS = 8
 
@@ -24,6 +25,7 @@ class Command(BaseCommand):
         os.environ["CELERY_SKIP_CHECKS"] = "1"
         # Celery warns about root because of pickle, which we do not accept.
         warnings.simplefilter("ignore", SecurityWarning)
+        keep_memory_trimmed()
         pool = ["--pool=threads", f"--concurrency={THREADS}"]
         alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
         app.worker_main(["--quiet", "worker", *pool, *alone])
