@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import structlog
@@ -37,13 +37,13 @@ def expect_batches() -> None:
 def keep_memory_trimmed() -> None:
     """glibc keeps what a flood's batches took for good, unless it is asked for it."""
 
-    def trim_forever() -> None:
+    def trim_forever(trim: Callable[[int], int]) -> None:
         while True:
             time.sleep(_TRIM_SECONDS)
             trim(0)
 
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        threading.Thread(target=trim_forever, name="trim memory", daemon=True).start()
+    if found := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        threading.Thread(target=trim_forever, args=[found], name="trim memory", daemon=True).start()
 
 
 @contextmanager

@@ -86,6 +86,8 @@ class Gateway:
         connection = connections[DEFAULT_DB_ALIAS] = self.idle.get()
         try:
             response: Any = self.django(environ, start_response)
+            if isinstance(response, list):
+                return response
             if not response.streaming:
                 return _whole(response)
             return (
