@@ -32,7 +32,9 @@ class Boundary:
         if response.status_code != 405:
             return response
         refusal = respond(request, Problem("This address takes other methods.", code="method", status=405))
-        refusal["Allow"] = response["Allow"]
+        for name, value in response.items():  # `Allow`, and those that protect a page
+            if name != "Content-Length":
+                refusal.setdefault(name, value)
         return refusal
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse:
