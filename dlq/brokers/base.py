@@ -14,6 +14,9 @@ CONNECT_SECONDS = 5
 SEND_SECONDS = 15
 # A fetch stops growing at this size, which keeps a collector's memory flat.
 BATCH_BYTES = 32 * 2**20
+# Each fetch writes counts for every group in it, so larger ones are cheaper. They are for brokers whose
+# redeliveries are recognised, and that hold a delivery for as long as we like.
+LARGE_FETCH = 2_500
 
 
 class BrokerError(Exception):
@@ -71,6 +74,9 @@ class Destination(Struct, frozen=True):
 
 class Receiver(ABC):
     """An open subscription to a dead-letter queue, used by one thread."""
+
+    # The most deliveries to store in one transaction.
+    fetch_size: ClassVar[int] = 1_000
 
     @abstractmethod
     def fetch(self, limit: int, seconds: float) -> list[Delivery]:

@@ -18,7 +18,6 @@ from triage.resilience import backoff
 
 log = structlog.get_logger()
 
-BATCH = 1_000
 _POLL_SECONDS = 0.5
 
 
@@ -72,7 +71,7 @@ class Collector(threading.Thread):
             if time.monotonic() >= next_look:
                 next_look, looked_at = time.monotonic() + _POLL_SECONDS, timezone.now()
                 self.backlog = receiver.backlog()
-            batch = receiver.fetch(BATCH, 0 if self._held else _POLL_SECONDS)
+            batch = receiver.fetch(receiver.fetch_size, 0 if self._held else _POLL_SECONDS)
             fetched_at = timezone.now()
             read = self.database.submit(deliveries.read, batch, fetched_at) if batch else None
             if not self._finish(receiver, deliveries):
@@ -80,7 +79,7 @@ class Collector(threading.Thread):
             if batch:
                 storing = self.database.submit(deliveries.store, batch, fetched_at, read)
                 self._held = _Held(batch, fetched_at, storing)
-            if len(batch) < BATCH and not self._finish(receiver, deliveries):
+            if len(batch) < receiver.fetch_size and not self._finish(receiver, deliveries):
                 return
             self.backlog = max(0, self.backlog - len(batch))
             if not (self.backlog or self._held):

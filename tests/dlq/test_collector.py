@@ -8,6 +8,7 @@ import pytest
 from django.db import OperationalError, connection
 
 from dlq import sources
+from dlq.brokers.base import Receiver
 from dlq.collecting import collector, deliveries
 from dlq.models import Entry, Revision
 from tests.dlq.engine import ADMIN
@@ -21,7 +22,7 @@ def test_a_fetch_that_is_read_again_keeps_its_place_in_the_order(redis_stream_ri
     rig, queue, bodies = redis_stream_rig, unique("dlq"), [b"%d" % n for n in range(6)]
     rig.client.lpush(queue, *bodies)  # they state no time
     source = sources.save(ADMIN, sources.parse({"name": "orders", "url": rig.url, "queue": queue}))
-    monkeypatch.setattr(collector, "BATCH", 2)
+    monkeypatch.setattr(Receiver, "fetch_size", 2)
     prepare, store, next_is_read, faults = (
         deliveries.prepare,
         deliveries.store_letters,

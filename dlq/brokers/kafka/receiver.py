@@ -14,7 +14,7 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from dlq.brokers.base import BATCH_BYTES, CONNECT_SECONDS, BrokerError, Delivery, Receiver
+from dlq.brokers.base import BATCH_BYTES, CONNECT_SECONDS, LARGE_FETCH, BrokerError, Delivery, Receiver
 from dlq.brokers.kafka import records
 from dlq.brokers.kafka.cluster import Cluster, Place, places
 from dlq.brokers.kafka.problems import MISSING
@@ -31,6 +31,8 @@ _TOPIC_CHANGED = (*MISSING, KafkaError._UNKNOWN_PARTITION, KafkaError.UNKNOWN_TO
 
 
 class KafkaReceiver(Receiver):
+    fetch_size = LARGE_FETCH
+
     def __init__(self, settings: Settings) -> None:
         self.cluster = Cluster(settings)
         self.problems = self.cluster.problems

@@ -9,7 +9,7 @@ from typing import Any
 
 import structlog
 
-from dlq.brokers.base import BATCH_BYTES, Delivery, Option, Outgoing, Receiver
+from dlq.brokers.base import BATCH_BYTES, LARGE_FETCH, Delivery, Option, Outgoing, Receiver
 from dlq.brokers.redis.link import Command, Link, Rejected, pairs
 from dlq.conventions.values import text
 from dlq.message import ATTEMPT_HEADER, Header, Message
@@ -84,6 +84,8 @@ def _field(header: Header) -> tuple[bytes, bytes]:
 
 
 class StreamReceiver(Receiver):
+    fetch_size = LARGE_FETCH
+
     def __init__(self, link: Link, stream: str, options: Mapping[str, str]) -> None:
         self._link = link
         self._stream = stream
