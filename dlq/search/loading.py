@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import structlog
@@ -50,10 +51,17 @@ class Lens:
     @classmethod
     def current(cls) -> "Lens":
         rules = sorted(MaskRule.objects.values_list("field", "exempt"))
-        sources = Source.objects.only("name", "credentials").order_by("pk")
-        options = {each.pk: each.options for each in sources if each.readable_options.get(URL_OPTION.name)}
+        sources = Source.objects.order_by("pk").values_list("pk", "credentials")
+        options = {pk: found for pk, credentials in sources if (found := _registry_options(credentials))}
         registries = [(pk, each[URL_OPTION.name].rpartition("@")[2]) for pk, each in options.items()]
         return cls(policy.read_masker(), options, zlib.crc32(repr((VERSION, rules, registries)).encode()))
+
+
+@lru_cache(maxsize=4096)
+def _registry_options(credentials: str) -> dict[str, str]:
+    """Empty for a source with no schema registry. Decrypting a thousand sources would slow every search."""
+    options = Source(credentials=credentials).readable_options
+    return options if options.get(URL_OPTION.name) else {}
 
 
 def load(bits: Mapping[int, int], lens: Lens, limit: int = SEARCHED_CHARACTERS) -> Iterator[Contents]:
