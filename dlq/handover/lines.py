@@ -45,7 +45,7 @@ def _alert(alert: Alert, answer: Step | None) -> Line:
     line = Line(say("{}", alert.summary), alert.get_absolute_url(), alert.state)
     ending = "resolved after {}." if alert.resolved_at else "unresolved for {}."
     line.add(f"{alert.get_severity_display()}. Fired {{}}; {ending}", alert.fired_at, lasting(alert.lasted))
-    line.add("Cause: {}", alert.group.title if alert.group else "")
+    line.add("Top cause: {}", alert.group.title if alert.group else "")
     if answer:
         note = say(": {}", masked(answer.text)) if answer.text else say(".")
         line.add("Acknowledged by {} at {}{}", answer.actor, answer.at, note)

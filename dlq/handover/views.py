@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from dlq.handover import shift
 from triage.access.roles import Role, requires
+from triage.errors.intake.attributes import moment
 
 PRESETS = {8: "8h", 12: "12h", 24: "24h", 72: "3d", 168: "7d"}
 USUAL_HOURS = 12
@@ -20,7 +21,7 @@ class PeriodForm(forms.Form):
 
     def clean(self) -> dict[str, Any]:
         given, now = self.cleaned_data, timezone.now()
-        if any(given.get(name) and not 2000 <= given[name].year < 3000 for name in ("start", "end")):
+        if any(given.get(name) and not moment(given[name]) for name in ("start", "end")):
             raise forms.ValidationError("Give times of this millennium.")
         end = min(given.get("end") or now, now)
         start = given.get("start") or end - timedelta(hours=given.get("hours") or USUAL_HOURS)

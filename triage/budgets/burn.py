@@ -7,7 +7,7 @@ from django.db.models import Sum
 
 from triage.alerts.conditions import Condition, Finding, Overlap, Watchers
 from triage.alerts.models import Rule, Severity
-from triage.amounts import duration
+from triage.amounts import duration, percent
 from triage.budgets import readings
 from triage.budgets.arithmetic import Budget, Tier
 from triage.budgets.models import Slo
@@ -42,7 +42,7 @@ def _burning(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
 
 
 def describe(slo: Slo, budget: Budget, tier: Tier) -> str:
-    left = f"{budget.left:.0f}% is left" if budget.left and budget.left > 0 else "none is left"
+    left = f"{percent(budget.left, 1)} is left" if budget.left and budget.left > 0 else "none is left"
     return (
         f"{slo} is burning its {slo.target:g}% error budget at {float(budget.burn(tier.long) or 0):,.1f}× "
         f"over {duration(tier.long * 60)}; {left}"
