@@ -17,6 +17,8 @@ BATCH_BYTES = 32 * 2**20
 # Each fetch writes counts for every group in it, so larger ones are cheaper. They are for brokers whose
 # redeliveries are recognised, and that hold a delivery for as long as we like.
 LARGE_FETCH = 2_500
+# The reason of a `sent` result, when a client library's own retry could not be stopped. Its action's page shows it.
+PERHAPS_TWICE = "The broker's client repeated a request of its batch, so it may have arrived twice."
 
 
 class BrokerError(Exception):

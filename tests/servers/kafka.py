@@ -1,11 +1,12 @@
 """Kafka for tests: librdkafka's built-in cluster for every day, and Apache Kafka where Java is present."""
 
+import ctypes
 import struct
 import time
 from pathlib import Path
 
 import pytest
-from confluent_kafka import OFFSET_STORED, Consumer, Producer, TopicPartition
+from confluent_kafka import OFFSET_STORED, Consumer, Producer, TopicPartition, cimpl
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from dlq.message import ATTEMPT_HEADER
@@ -31,6 +32,30 @@ class BuiltInCluster:
     def create(self, *topics):
         for topic in topics:
             self.host.list_topics(topic, timeout=10)
+
+
+class FailingCluster:
+    """The built-in cluster with three brokers, through the C calls that can make its requests fail."""
+
+    def __init__(self, topic):
+        self.lib = lib = ctypes.CDLL(cimpl.__file__)
+        lib.rd_kafka_new.restype = lib.rd_kafka_mock_cluster_new.restype = ctypes.c_void_p
+        lib.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
+        self.host = ctypes.c_void_p(lib.rd_kafka_new(0, None, None, ctypes.c_size_t(0)))
+        self.handle = ctypes.c_void_p(lib.rd_kafka_mock_cluster_new(self.host, 3))
+        self.url = f"kafka://{lib.rd_kafka_mock_cluster_bootstraps(self.handle).decode()}"
+        lib.rd_kafka_mock_topic_create(self.handle, topic.encode(), 3, 1)
+        for partition in range(3):
+            lib.rd_kafka_mock_partition_set_leader(self.handle, topic.encode(), partition, partition + 1)
+
+    def answer_sends_with(self, *codes):
+        """One code for each of the next requests to produce. `_TRANSPORT` drops the connection."""
+        errors = (ctypes.c_int * len(codes))(*codes)
+        self.lib.rd_kafka_mock_push_request_errors_array(self.handle, 0, ctypes.c_size_t(len(codes)), errors)
+
+    def close(self):
+        self.lib.rd_kafka_mock_cluster_destroy(self.handle)
+        self.lib.rd_kafka_destroy(self.host)
 
 
 class KafkaServer:

@@ -1,5 +1,6 @@
 """Requeueing to Kafka, and finding a send again after a crash."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -9,7 +10,15 @@ from typing import Any
 import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 
-from dlq.brokers.base import CONNECT_SECONDS, SEND_SECONDS, BrokerError, Outgoing, Result, Sender
+from dlq.brokers.base import (
+    CONNECT_SECONDS,
+    PERHAPS_TWICE,
+    SEND_SECONDS,
+    BrokerError,
+    Outgoing,
+    Result,
+    Sender,
+)
 from dlq.brokers.kafka import records
 from dlq.brokers.kafka.cluster import Cluster, Place, places
 from dlq.brokers.kafka.problems import MISSING
@@ -28,11 +37,12 @@ PRODUCER = {
     "message.timeout.ms": DELIVERY_SECONDS * 1000,
     "retry.backoff.ms": 400,  # time for `_flush` to forestall a retry
     "topic.metadata.propagation.max.ms": 2_000,
+    "debug": "msg",  # for `_Tries`: two lines a request
+    "log_level": 7,
 }
 _TOO_LARGE = Result("refused", "The message is larger than the topic allows.", harmless=True)
 _INVALID = Result("refused", "The topic refused the record; a compacted topic needs a key.", harmless=True)
 _UNSETTLED = Result("unknown", "Kafka did not confirm the message in time.")
-_PERHAPS_TWICE = "It was sent again after a lost connection, and Kafka may have written it twice."
 _NO_TIME = Result("refused", "Kafka was too slow to answer, so the message was not sent.")
 # The client tries again by itself, and reports only the last answer. These would have been the first too.
 _UNFIT = {
@@ -53,11 +63,29 @@ _REFUSALS = {
 }
 
 
+class _Tries:
+    """Takes the client's log, the only place where it tells of a failed request that it will repeat.
+
+    Its error callback is silent about a lost connection while it has another, and about Kafka's own answers.
+    """
+
+    # A leader can be deposed after it has written, though the client counts that as not persisted.
+    _DOUBTFUL = re.compile("encountered error: .*(Msg(Possibly)?Persisted|Not leader)")
+
+    def __init__(self) -> None:
+        self.in_doubt = False  # a request failed that may have been written
+
+    def log(self, *parts: Any) -> None:
+        if self._DOUBTFUL.search(parts[-1]):
+            self.in_doubt = True
+
+
 class KafkaSender(Sender):
     def __init__(self, settings: Settings) -> None:
         self.cluster = Cluster(settings)
+        self.tries = _Tries()
         self.producer = self.cluster.problems.client(
-            Producer, {**PRODUCER, "compression.type": settings.compression}
+            Producer, {**PRODUCER, "compression.type": settings.compression, "logger": self.tries}
         )
         self.known: dict[str, int | Result] = {}  # a topic's number of partitions, or why it takes nothing
         self.ends: dict[str, dict[Place, int]] = {}
@@ -116,19 +144,19 @@ class KafkaSender(Sender):
         results = [_UNSETTLED] * len(batch)
         late = deadline - time.monotonic() < 2
         failures: list[int] = []
-        connection_errors = self.cluster.problems.heard
+        self.tries.in_doubt = False
 
         def may_duplicate() -> bool:
             """Any failure starts a new producer epoch, in which Kafka cannot recognise a retry."""
-            return bool(failures and connection_errors)
+            return bool(failures) and self.tries.in_doubt
 
         def report(index: int, error: KafkaError | None, record: Any) -> None:
             if error is None:
                 position = "" if (offset := record.offset()) is None else f"{record.partition()}:{offset}"
-                results[index] = Result("sent", _PERHAPS_TWICE if may_duplicate() else "", position)
+                results[index] = Result("sent", PERHAPS_TWICE if may_duplicate() else "", position)
             else:
                 failures.append(index)
-                certain = _UNFIT if connection_errors else _REFUSALS
+                certain = _UNFIT if self.tries.in_doubt else _REFUSALS
                 results[index] = certain.get(error.code()) or Result("unknown", f"{error.str()}.")
 
         for index, outgoing in enumerate(batch):

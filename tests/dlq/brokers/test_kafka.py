@@ -8,13 +8,13 @@ import pytest
 from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from dlq import brokers, conventions
-from dlq.brokers.base import BrokerError, Outgoing
+from dlq.brokers.base import PERHAPS_TWICE, BrokerError, Outgoing
 from dlq.brokers.kafka import cluster
 from dlq.brokers.kafka import receiver as receiving
 from dlq.message import Header, Message, Reading
 from tests.dlq.brokers.sending import collected, fresh, outcomes, outgoing, sent
 from tests.servers import free_port
-from tests.servers.kafka import BuiltInCluster, KafkaRig
+from tests.servers.kafka import BuiltInCluster, FailingCluster, KafkaRig
 from tests.servers.rigs import collect, gather, unique
 
 PEM = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----"
@@ -205,3 +205,40 @@ def test_connecting_outwaits_the_choice_of_a_coordinator(kafka_rig, monkeypatch)
     refusals.append(KafkaError.NOT_COORDINATOR)
     assert len(collected(kafka_rig.broker(), 1)) == 1
     assert not refusals
+
+
+LOST, FORBIDDEN = KafkaError._TRANSPORT, KafkaError.TOPIC_AUTHORIZATION_FAILED
+
+
+def sent_despite(answers, count):
+    """Among several brokers, since the client reports a lost connection only when it has no other."""
+
+    def to(partition):
+        return Outgoing(unique("try"), Message(b"x"), "orders", Reading(origin="orders", partition=partition))
+
+    with (
+        closing(FailingCluster("orders")) as failing,
+        closing(brokers.connect(failing.url, "orders", {}).sender()) as sender,
+    ):
+        assert outcomes(sender.send([to(0), to(1), to(2)])) == ["sent"] * 3
+        failing.answer_sends_with(*answers)
+        return sender.send([to(partition) for partition in range(count)])
+
+
+@pytest.mark.parametrize(
+    ("answers", "expected"),
+    [
+        ([LOST], "sent"),
+        ([FORBIDDEN], "refused"),
+        ([LOST, FORBIDDEN], "unknown"),
+        ([KafkaError.NOT_ENOUGH_REPLICAS_AFTER_APPEND, FORBIDDEN], "unknown"),
+        ([KafkaError.NOT_LEADER_FOR_PARTITION, FORBIDDEN], "unknown"),
+    ],
+)
+def test_a_refusal_is_certain_only_if_no_earlier_try_can_have_been_written(answers, expected):
+    assert outcomes(sent_despite(answers, 1)) == [expected]
+
+
+def test_a_repeat_that_kafka_cannot_recognise_is_called_off_or_owned_up_to():
+    results = sent_despite([LOST, KafkaError.INVALID_RECORD], 2)
+    assert any(each.outcome == "unknown" or each.reason == PERHAPS_TWICE for each in results)
