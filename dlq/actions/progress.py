@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from django.db.models import QuerySet, Sum
+from django.db.models import Q, QuerySet, Sum
 
+from dlq.brokers.base import PERHAPS_TWICE
 from dlq.models import Action, AttemptCount, Entry, Outcome, Wave
 
 
@@ -63,6 +64,6 @@ def held(action: Action) -> QuerySet[Entry]:
 
 def troubles(action: Action, limit: int = 10) -> list[tuple[str, str, bool | None, int]]:
     """The commonest (outcome, reason, same error, count) among a sample of attempts that went wrong."""
-    bad = [Outcome.BOUNCED, Outcome.REFUSED, Outcome.UNKNOWN]
-    sample = action.attempts.filter(outcome__in=bad).values_list("outcome", "reason", "same_error")[:10_000]
+    bad = Q(outcome__in=[Outcome.BOUNCED, Outcome.REFUSED, Outcome.UNKNOWN]) | Q(reason=PERHAPS_TWICE)
+    sample = action.attempts.filter(bad).values_list("outcome", "reason", "same_error")[:10_000]
     return [(*trouble, count) for trouble, count in Counter(sample).most_common(limit)]

@@ -15,11 +15,13 @@ from triage import sql
 _BECOMES = {Outcome.SENT: State.REQUEUED, Outcome.CONFIRMED: State.REQUEUED, Outcome.UNKNOWN: State.UNKNOWN}
 
 # A bounce or a receipt may have come first; those attempts, and so their entries, are left alone.
+# A receipt that comes later keeps what was said of the sending.
 # Adding 0 to an id keeps the planner on the primary keys: statistics know nothing of a new action.
 _SETTLE = f"""
     WITH settled AS (
         UPDATE dlq_attempt a SET
-            outcome = %(outcome)s, reason = %(reason)s, mark = %(mark)s, finished_at = statement_timestamp(),
+            outcome = %(outcome)s, mark = %(mark)s, finished_at = statement_timestamp(),
+            reason = CASE WHEN a.outcome = 'sent' THEN a.reason ELSE %(reason)s END,
             position = coalesce((%(positions)s::jsonb) ->> a.entry_id::text, a.position),
             wave = CASE WHEN %(harmless)s THEN 0 ELSE a.wave END
         WHERE a.entry_id = {sql.any_id("%(ids)s")} AND a.action_id + 0 = %(action)s

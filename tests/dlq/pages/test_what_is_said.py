@@ -5,8 +5,9 @@ import re
 import pytest
 from django.core.management import call_command
 
+from dlq.brokers.base import PERHAPS_TWICE
 from dlq.management import acting
-from dlq.models import Action, Entry
+from dlq.models import Action, Attempt, Entry
 
 ADDRESS = "otter@example.com"
 
@@ -42,3 +43,12 @@ def test_a_command_fails_if_someone_stops_its_action(push, monkeypatch, capsys, 
     with pytest.raises(SystemExit, match="1"):
         call_command("requeue", *push(), "--yes")
     assert "Requeue 1 entry " in capsys.readouterr().err
+
+
+def test_an_action_says_what_may_have_arrived_twice_even_after_a_receipt(admin, api, push, act):
+    first, _ = push(2)
+    action = act("action=requeue&source=orders")
+    Attempt.objects.filter(entry=first).update(reason=PERHAPS_TWICE)
+    for _ in range(2):
+        assert admin.get(f"/actions/{action.pk}/").text.count("may have arrived twice") == 1
+        assert api("POST", "receipts", {"attempt": action.attempt_id(first)}).status_code < 300
