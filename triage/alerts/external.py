@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from django.db import transaction
-from django.db.models import Max
 from django.utils import timezone
 from pydantic import BaseModel, Field
 
@@ -55,7 +54,8 @@ def receive(actor: Actor, webhook: Webhook) -> int:
 
 def _forget_the_silent() -> None:
     """Alertmanager never resolves an alert that was silenced or inhibited there. Those must not fill the limit."""
-    longest = Rule.objects.filter(condition=CONDITION.name).aggregate(most=Max("threshold"))["most"]
+    thresholds = Rule.objects.filter(condition=CONDITION.name).values_list("threshold", flat=True)
+    longest = max(thresholds, default=CONDITION.threshold)
     kept = timedelta(seconds=min(longest, NOTIFICATIONS_KEPT.total_seconds()))
     Received.objects.filter(heard_at__lt=timezone.now() - kept).delete()
 

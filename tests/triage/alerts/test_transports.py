@@ -209,6 +209,12 @@ def test_received_alerts_that_fell_silent_leave_room_for_new_ones(api, monkeypat
     assert receive("two") == 200
 
 
+def test_alerts_are_received_though_another_rule_has_taken_the_name_of_theirs(on_call):
+    Rule.objects.filter(condition="depth").update(name="external")
+    alert = {"status": "firing", "labels": {"alertname": "DiskFull"}}
+    assert on_call.api("POST", "alertmanager", {"alerts": [alert]}).status_code == 200
+
+
 def test_a_real_alertmanagers_alert_lands_with_a_runbook_matched_by_label(on_call, alertmanager, client):
     Runbook.objects.create(slug="disk", title="Disk", labels={"alertname": "DiskFull"})
     server = alertmanager(on_call.service.url, tokens.issue("alertmanager", Role.INGEST))
