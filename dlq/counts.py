@@ -20,6 +20,13 @@ _MAYBE_DEEPEST = """
         (SELECT id FROM errors_group ORDER BY depth DESC LIMIT %s) UNION SELECT group_id FROM errors_tally
     ))
 """
+# A class may have 100,000 groups. They know their own depth, which spares joining each to its counters.
+_DEPTH_OF_CLASS = """
+    SELECT coalesce(sum(depth), 0) FROM (
+        SELECT depth FROM errors_group WHERE error_class = %(class)s UNION ALL
+        SELECT t.depth FROM errors_tally t JOIN errors_group g ON g.id = t.group_id WHERE error_class = %(class)s
+    ) parts
+"""
 
 
 @dataclass
@@ -50,6 +57,8 @@ def matching(wanted: Filter) -> int | None:
     """How many entries match a filter, or None where counters cannot say."""
     if wanted.q or wanted.action is not None:
         return None
+    if wanted.error_class and wanted == Filter(state="unresolved", error_class=wanted.error_class):
+        return int(sql.rows(_DEPTH_OF_CLASS, {"class": wanted.error_class.value})[0][0])
     group_ids = wanted.group_ids()
     rows = EntryCount.objects.filter(
         state__in=wanted.states, group_id__in=[0] if group_ids is None else group_ids

@@ -9,7 +9,6 @@ from django.db.models import BooleanField, DateTimeField, F, Func, QuerySet, Val
 from django.db.models.expressions import RawSQL
 from django.db.models.lookups import GreaterThan, LessThan
 
-from dlq import counts
 from dlq.filters import Filter
 from dlq.models import Entry
 from dlq.search.query import narrow
@@ -27,13 +26,6 @@ _STARTS = """
             ORDER BY group_id {way}, failed_at {way}, id {way} LIMIT %s
         ) e ORDER BY e.failed_at {way}, e.id {way} LIMIT %s
     ))
-"""
-# A class may have 100,000 groups. They know their own depth, which spares joining each to its counters.
-_DEPTH_OF_CLASS = """
-    SELECT coalesce(sum(depth), 0) FROM (
-        SELECT depth FROM errors_group WHERE error_class = %(class)s UNION ALL
-        SELECT t.depth FROM errors_tally t JOIN errors_group g ON g.id = t.group_id WHERE error_class = %(class)s
-    ) parts
 """
 
 
@@ -58,13 +50,6 @@ def page(wanted: Filter, limit: int, cursor: str | None = None, *, oldest_first:
     shown = found[:limit]
     prefetch_related_objects(shown, "source", "group")
     return Page(shown, encode_cursor((shown[-1].failed_at, shown[-1].pk)) if len(found) > limit else None)
-
-
-def total(wanted: Filter) -> int | None:
-    """How many entries match, or None where counters cannot say."""
-    if wanted.error_class and wanted == Filter(state="unresolved", error_class=wanted.error_class):
-        return int(sql.rows(_DEPTH_OF_CLASS, {"class": wanted.error_class.value})[0][0])
-    return counts.matching(wanted)
 
 
 def _starts(

@@ -11,7 +11,7 @@ from django.utils.html import format_html_join
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
-from dlq import listing
+from dlq import counts, listing
 from dlq.actions.request import role_for
 from dlq.filters import Filter
 from dlq.models import Kind, SavedView, Source, State
@@ -76,7 +76,7 @@ def _results(request: HttpRequest, state: str) -> dict[str, Any]:
         "query": urlencode(wanted.as_dict()),
         "page": page,
         "table": EntryTable(page.items, exclude=() if allowed else ("tick",)),
-        "total": listing.total(wanted),
+        "total": counts.matching(wanted),
         "group": Group.objects.filter(pk=wanted.group).first() if wanted.group else None,
         "bulk": [(kind, _KEYS.get(kind, "")) for kind in allowed],
         "sort": "oldest" if oldest_first else "newest",
