@@ -89,7 +89,7 @@ def add_defaults(source: str = "", service: str = "") -> None:
 
 
 def ensure(*conditions: Condition, source: str = "", service: str = "") -> None:
-    """Make each condition's default rule, unless a rule has its name."""
+    """Make each condition's default rule, unless a rule of that condition has its name."""
     subject = f"service {service}" if service else source
     runbooks = _built_in({each.name for each in conditions})
     rules = [
@@ -105,6 +105,10 @@ def ensure(*conditions: Condition, source: str = "", service: str = "") -> None:
         )
         for each in conditions
     ]
+    taken = dict(Rule.objects.filter(name__in=[rule.name for rule in rules]).values_list("name", "condition"))
+    for rule in rules:
+        if taken.get(rule.name, rule.condition) != rule.condition:
+            rule.name += " (default)"
     Rule.objects.bulk_create(rules, ignore_conflicts=True)
 
 

@@ -14,7 +14,7 @@ from runbooks.models import Runbook
 from tests.servers.stack import wait_for
 from triage.access import tokens
 from triage.access.roles import Role
-from triage.alerts import external, upkeep
+from triage.alerts import evaluation, external, upkeep
 from triage.alerts.models import Alert, Channel, Notification, Received, Rule
 from triage.alerts.transports import alertmanager as transport
 from triage.errors.models import Group
@@ -213,6 +213,8 @@ def test_alerts_are_received_though_another_rule_has_taken_the_name_of_theirs(on
     Rule.objects.filter(condition="depth").update(name="external")
     alert = {"status": "firing", "labels": {"alertname": "DiskFull"}}
     assert on_call.api("POST", "alertmanager", {"alerts": [alert]}).status_code == 200
+    evaluation.run()
+    assert Alert.objects.get(condition="external").summary == "DiskFull"
 
 
 def test_a_real_alertmanagers_alert_lands_with_a_runbook_matched_by_label(on_call, alertmanager, client):
