@@ -16,6 +16,7 @@ from triage.errors.grouping import Place, place
 
 # The dead-letter queue itself adds these when it delivers a message again.
 _VOLATILE_HEADERS = frozenset({"x-delivery-count", "x-acquired-count"})
+_LONGEST_WORD = 200
 _EARLIEST = datetime(1971, 1, 1, tzinfo=UTC)
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -36,6 +37,7 @@ class Letter(msgspec.Struct, gc=False):
     failed_at: datetime
     place: Place
     packed: bytes
+    words: bytes
     identity: bytes
     digest: bytes
     identified: bool  # the identity is the broker's or the sender's own, so an equal letter is a repeat
@@ -88,6 +90,7 @@ def _letter(source: Source, arrival: Arrival, failed_at: datetime, found: Place)
         failed_at,
         found,
         packed,
+        b" ".join([h.value for h in message.headers if h.value and len(h.value) <= _LONGEST_WORD]),
         identity,
         digest,
         identified,

@@ -7,14 +7,12 @@ from typing import Any
 
 from dlq import payloads
 from dlq.collecting.letters import Letter
-from dlq.message import Message
 from dlq.models import Entry, Revision, Source
 from triage import sql
 from triage.diagnosis.types import Root
 
 LONGEST_ORIGIN = 1_000
 LONGEST_ID = 200
-_LONGEST_WORD = 200
 
 _ENTRY = {
     "id": "int8",
@@ -107,7 +105,7 @@ def revision(
         letter.packed,
         letter.place.fingerprint_id,
         *error_columns(root),
-        _words(message),
+        letter.words,
         letter.identity,
         letter.digest,
         sql.storable(reading.message_id, LONGEST_ID) if reading.message_id else None,
@@ -119,7 +117,3 @@ def revision(
 def error_columns(root: Root) -> tuple[str, str]:
     """A revision's `error_type` and `error_message`."""
     return sql.storable(root.type, 200), sql.storable(payloads.cut(root.message, 2_000), 2_000)
-
-
-def _words(message: Message) -> bytes:
-    return b" ".join([h.value for h in message.headers if h.value and len(h.value) <= _LONGEST_WORD])

@@ -5,20 +5,22 @@ from functools import lru_cache
 
 import zstandard
 
+from triage import sql
 from triage.errors.models.groups import Fingerprint
 
 # The sample does the work. Coding what is left, as higher levels do, takes twice the time to save 20 bytes.
-_QUICK = zstandard.ZstdCompressionParameters.from_level(-1, hash_log=12, window_log=16)
+# With a smaller table, the start of a long sample would be forgotten.
+_QUICK = zstandard.ZstdCompressionParameters.from_level(-1, hash_log=12, window_log=16, min_match=4)
 
 
 class _Packer:
     """A compressor serves one thread at a time, so idle ones wait here for whichever thread comes next."""
 
     def __init__(self, fingerprint_id: int) -> None:
-        sample = Fingerprint.objects.values_list("sample", flat=True).get(pk=fingerprint_id)
-        self.dictionary = zstandard.ZstdCompressionDict(
-            bytes(sample), dict_type=zstandard.DICT_TYPE_RAWCONTENT
-        )
+        found = sql.binary_rows("SELECT sample FROM errors_fingerprint WHERE id = %s", [fingerprint_id])
+        if not found:
+            raise Fingerprint.DoesNotExist
+        self.dictionary = zstandard.ZstdCompressionDict(found[0][0], dict_type=zstandard.DICT_TYPE_RAWCONTENT)
         self.dictionary.precompute_compress(compression_params=_QUICK)
         self.idle: list[zstandard.ZstdCompressor] = []
 
