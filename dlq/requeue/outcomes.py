@@ -7,7 +7,7 @@ import msgspec
 from django.db import transaction
 
 from dlq.actions.selecting import TAKES
-from dlq.brokers.base import Result
+from dlq.brokers.base import PERHAPS_TWICE, Result
 from dlq.collecting.tracing import attempt_keys
 from dlq.models import Action, Attempt, Outcome, Source, State
 from triage import sql
@@ -44,6 +44,8 @@ def record(action: Action, source_id: int, results: Mapping[int, Result], mark: 
         alike[result.outcome, result.reason, result.harmless][entry_id] = result.position
     for (outcome, reason, harmless), positions in alike.items():
         _settle(action, positions, Outcome(outcome), reason, harmless=harmless, mark=mark)
+        if reason == PERHAPS_TWICE:  # It must be said even of those whose bounce or receipt came first.
+            Attempt.objects.filter(action=action, entry__in=positions).update(reason=reason)
 
 
 def _settle(

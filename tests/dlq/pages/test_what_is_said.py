@@ -5,9 +5,10 @@ import re
 import pytest
 from django.core.management import call_command
 
-from dlq.brokers.base import PERHAPS_TWICE
+from dlq.brokers.base import PERHAPS_TWICE, Result
 from dlq.management import acting
 from dlq.models import Action, Attempt, Entry
+from dlq.requeue import outcomes
 
 ADDRESS = "otter@example.com"
 
@@ -52,3 +53,13 @@ def test_an_action_says_what_may_have_arrived_twice_even_after_a_receipt(admin, 
     for _ in range(2):
         assert admin.get(f"/actions/{action.pk}/").text.count("may have arrived twice") == 1
         assert api("POST", "receipts", {"attempt": action.attempt_id(first)}).status_code < 300
+
+
+@pytest.mark.parametrize("outcome", ["confirmed", "bounced"])
+def test_it_says_so_too_if_the_consumer_answered_before_the_send_was_recorded(admin, push, act, outcome):
+    (entry,) = push()
+    action = act("action=requeue&source=orders")
+    Attempt.objects.update(outcome=outcome)
+    outcomes.record(action, action.source_ids[0], {entry: Result("sent", PERHAPS_TWICE)})
+    assert Attempt.objects.get().outcome == outcome
+    assert "may have arrived twice" in admin.get(f"/actions/{action.pk}/").text
