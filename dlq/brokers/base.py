@@ -95,6 +95,8 @@ class Receiver(ABC):
 
     # The most deliveries to store in one transaction.
     fetch_size: ClassVar[int] = 1_000
+    # If the broker does not show what another collector holds: how soon after that one's end it is delivered again.
+    unseen_seconds: float = 0
 
     @abstractmethod
     def fetch(self, limit: int, seconds: float) -> list[Delivery]:
@@ -111,6 +113,13 @@ class Receiver(ABC):
     @abstractmethod
     def backlog(self) -> int:
         """Return how many messages of its share have not been returned by `fetch` yet."""
+
+    def overtaken(self) -> int:
+        """Return how many that the last `backlog` counted may be unfetched even if later arrivals were fetched.
+
+        That is 0 where the queue is delivered oldest first. It makes no request.
+        """
+        return 0
 
     def share(self, share: Share) -> None:  # noqa: B027
         """Read only this share of the queue, unless the broker itself spreads messages. No fetch is held.

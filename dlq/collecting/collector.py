@@ -38,7 +38,7 @@ class _Look:
 
     started: float
     at: datetime
-    backlog: int  # of this collector's share, less what has been fetched since
+    backlog: int  # of this collector's share, less those of them that have been fetched since
     others: OtherShares
 
     @property
@@ -61,6 +61,7 @@ class Collector(threading.Thread):
         self.problem = ""
         self.backlog = 0
         self.read_until: datetime | None = None
+        self.unseen_seconds = 0.0  # see `Receiver.unseen_seconds`
         # The time between two looks at the queue while it is quiet, which the supervisor sets.
         self.quiet_seconds = POLL_SECONDS
         self._busy_until = 0.0
@@ -139,7 +140,7 @@ class Collector(threading.Thread):
                 self.guard.check_consumers(receiver)
             if not self._store(receiver, deliveries, batch):
                 return
-            look.backlog = max(0, look.backlog - len(batch))
+            look.backlog = max(receiver.overtaken(), look.backlog - len(batch))
             self.backlog = look.backlog + look.others.backlog
             if not (look.backlog or self._held or self.guard.another_hangs) and look.others.read_until:
                 self.read_until = min(look.at, look.others.read_until)
@@ -149,7 +150,7 @@ class Collector(threading.Thread):
     def _look(self, receiver: Receiver) -> _Look:
         started, at = time.monotonic(), timezone.now()
         look = _Look(started, at, receiver.backlog(), receiver.other_shares() or OtherShares(0, at))
-        self.backlog = look.backlog + look.others.backlog
+        self.backlog, self.unseen_seconds = look.backlog + look.others.backlog, receiver.unseen_seconds
         if self.backlog:
             self._note_arrivals()
         self.guard.check_consumers(receiver)

@@ -126,7 +126,15 @@ class _Reporter:
         if time.monotonic() >= self._all_at:
             self._stored, self._all_at = set(), time.monotonic() + quiet_seconds / 2
         reports = {
-            status.Report(each.source.pk, each.read_until, each.backlog, each.problem) for each in collectors
+            status.Report(
+                each.source.pk,
+                each.read_until,
+                each.backlog,
+                each.problem,
+                each.guard.subscription,
+                each.unseen_seconds,
+            )
+            for each in collectors
         }
         status.report(reports - self._stored)
         self._stored = reports

@@ -272,6 +272,7 @@ class Subscription(models.Model):
     source_id = models.BigIntegerField(null=True)
     reported_at = models.DateTimeField(db_default=Now())
     expires_at = models.DateTimeField(null=True, help_text="Set once it has ended.")
+    read_until = models.DateTimeField(null=True, help_text="How far this collector has read and stored.")
 
 
 class Gap(models.Model):

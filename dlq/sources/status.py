@@ -9,20 +9,33 @@ from django.db import transaction
 from django.db.models.functions import Now
 
 from dlq.sources import queries
-from dlq.sources.models import CollectorStatus, RetryStatus, Source
+from dlq.sources.models import SUBSCRIPTION_SILENCE, CollectorStatus, RetryStatus, Source
 from triage.access.scope import EVERYTHING
 from triage.core import sql
 
+# A source has been read as far as its slowest collector has, since any of them may hold a bounce.
 _REPORT = """
     WITH r AS (
         SELECT r.*
-        FROM json_to_recordset(%s::json) r (source_id int8, read_until timestamptz, backlog int8, problem text)
+        FROM json_to_recordset(%(reports)s::json) r (
+            source_id int8, read_until timestamptz, backlog int8, problem text, subscription uuid, unseen_seconds float8
+        )
         JOIN dlq_collectorstatus s USING (source_id)
         ORDER BY source_id FOR NO KEY UPDATE OF s  -- in one order, or two collectors' reports could deadlock
+    ), own AS (
+        UPDATE dlq_subscription o SET read_until = r.read_until FROM r WHERE o.id = r.subscription
+    ), others AS (
+        SELECT source_id, min(coalesce(o.read_until, '-infinity')) AS read_until
+        FROM r JOIN dlq_subscription o USING (source_id)
+        WHERE o.id IS DISTINCT FROM r.subscription
+            AND o.reported_at >= now() - %(silence)s - make_interval(secs => r.unseen_seconds)
+        GROUP BY source_id
     )
     UPDATE dlq_collectorstatus s
-    SET reported_at = now(), read_until = greatest(s.read_until, r.read_until), backlog = r.backlog, problem = r.problem
-    FROM r WHERE s.source_id = r.source_id
+    SET reported_at = now(), backlog = r.backlog, problem = r.problem, read_until = greatest(
+        s.read_until, nullif(least(coalesce(r.read_until, '-infinity'), others.read_until), '-infinity')
+    )
+    FROM r LEFT JOIN others USING (source_id) WHERE s.source_id = r.source_id
 """
 
 
@@ -31,11 +44,14 @@ class Report(msgspec.Struct, frozen=True, gc=False):
     read_until: datetime | None
     backlog: int
     problem: str
+    subscription: str | None
+    unseen_seconds: float  # for how long another collector that has fallen silent may still hold messages
 
 
 def report(reports: Collection[Report]) -> None:
     if reports:
-        sql.run(_REPORT, [msgspec.json.encode(list(reports)).decode()])
+        encoded = msgspec.json.encode(list(reports)).decode()
+        sql.run(_REPORT, {"reports": encoded, "silence": SUBSCRIPTION_SILENCE})
 
 
 def report_for_all(problem: str) -> None:

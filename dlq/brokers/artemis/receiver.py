@@ -30,7 +30,7 @@ class CreditReceiver(Receiver):
         except BrokerError:
             self.close()
             raise
-        self._held = 0
+        self._held = self._withheld = 0
         self._mean_size = BATCH_BYTES // _FIRST_CREDIT
 
     def fetch(self, limit: int, seconds: float) -> list[Delivery]:
@@ -65,7 +65,12 @@ class CreditReceiver(Receiver):
 
     def backlog(self) -> int:
         self._queue = self._management.queue(self._queue.name)
+        held_by_others = max(self._queue.delivering_count - self._held - self._link.queued, 0)
+        self._withheld = held_by_others + self._queue.scheduled_count
         return max(self._queue.message_count - self._held, 0)
+
+    def overtaken(self) -> int:
+        return self._withheld
 
     def consumers(self) -> int | None:
         return self._queue.consumer_count

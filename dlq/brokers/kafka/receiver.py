@@ -43,6 +43,7 @@ class KafkaReceiver(Receiver):
         self.own_share = Share()
         self.others = shares.Others()
         self.next: dict[Place, int] = {}  # the first offset that `fetch` has not passed
+        self.counted_to: dict[Place, int] = {}  # the end of each partition that had a backlog
         self.done: dict[Place, int] = {}  # the first offset that has not been acknowledged
         self.given: dict[Place, int] = {}  # the offset after the last record that `fetch` has returned
         # The offsets, from and up to, at which the client had no record. Retention is one reason of several.
@@ -91,7 +92,12 @@ class KafkaReceiver(Receiver):
         ends = self.cluster.ends(self.next)
         # Retention may have deleted what was not read.
         starts = self.cluster.starts(at for at, end in ends.items() if end != self.next[at])
+        self.counted_to = {at: ends[at] for at, start in starts.items() if start < ends[at]}
         return sum(max(ends[at] - max(self.next[at], start), 0) for at, start in starts.items())
+
+    def overtaken(self) -> int:
+        """Count by offsets, since one partition can stall while the others deliver."""
+        return sum(max(end - self.next.get(at, end), 0) for at, end in self.counted_to.items())
 
     def share(self, share: Share) -> None:
         self._commit_passed()

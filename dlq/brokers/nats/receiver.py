@@ -22,6 +22,7 @@ class NATSReceiver(Receiver):
         self._link, self._name = link, stream
         self._locks: Locks[str] = Locks(ack_seconds, lambda receipts: self._answer(receipts, b"+WPI"))
         self._pulled: list[Captured] = []  # held, and not returned yet
+        self._held_by_others = 0
         self._gaps: list[Gap] = []
         self._stream = api.stream(link, stream)
         self._note_gaps()  # Updating the consumer may move it past them.
@@ -55,7 +56,11 @@ class NATSReceiver(Receiver):
         self._stream = api.stream(self._link, self._name)
         if not (consumer := self._note_gaps()):
             raise BrokerError(f"The consumer {CONSUMER} of {self._name} was deleted.")
-        return max(0, consumer.unfinished - len(self._locks.held)) + len(self._pulled)
+        self._held_by_others = max(0, consumer.num_ack_pending - len(self._locks.held))
+        return consumer.num_pending + self._held_by_others + len(self._pulled)
+
+    def overtaken(self) -> int:
+        return self._held_by_others
 
     def take_gaps(self) -> list[Gap]:
         gaps, self._gaps = self._gaps, []

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from datetime import UTC
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from google.api_core import exceptions
@@ -21,6 +21,8 @@ _MOST = 1_000
 _PULL_SECONDS = 60
 # Pub/Sub does not say that a subscription is empty. We take it to be once a pull has waited this long.
 _QUIET_SECONDS = 0.5
+# A pull that brings a message this old has come from a backlog, of which more may be left.
+_BEHIND = timedelta(seconds=10)
 
 
 class PubSubReceiver(Receiver):
@@ -29,6 +31,8 @@ class PubSubReceiver(Receiver):
     def __init__(self, client: Client, subscription: Subscription) -> None:
         self._client, self._path = client, subscription.name
         self._locks = Locks(subscription.ack_deadline_seconds or 10, self._extend)
+        self.unseen_seconds = self._locks.seconds + _BEHIND.total_seconds()
+        self._behind = False
         self._thread = ThreadPoolExecutor(1)
         self._pull: Future[list[Delivery]] | None = None
         self._pulled_at = 0.0
@@ -55,7 +59,14 @@ class PubSubReceiver(Receiver):
         """Return how many the next pull brings, which is all that Pub/Sub tells at once."""
         self._start_pull(_MOST)
         self._take_pull(self._pulled_at + _QUIET_SECONDS - time.monotonic())
+        old = datetime.now(UTC) - _BEHIND
+        self._behind = len(self._ready) == _MOST or any(
+            (each.arrived_at or old) < old for each in self._ready
+        )
         return len(self._ready)
+
+    def overtaken(self) -> int:
+        return int(self._behind)
 
     def close(self) -> None:
         with suppress(BrokerError):

@@ -127,6 +127,9 @@ class StreamReceiver(Receiver):
         self._may_block = True
         self._held = 0  # fetched, and not acknowledged yet
         self._held_by_others = 0  # at the last `backlog`
+        self._uncounted = (
+            False  # whether there were more than it could count, and no fetch has reached the end since
+        )
         if (group := self._own_group()) is None:
             trimming.create_group(link, stream, self._group)
         elif group.get(b"entries-read", 0) is None and group[b"last-delivered-id"] == b"0-0":
@@ -147,6 +150,7 @@ class StreamReceiver(Receiver):
                 self._page = max(1, min(2 * self._page, MAX_PAGE, BATCH_BYTES // (max(sizes) + 1)))
                 deliveries += [self._delivery(position, flat, reclaiming) for position, flat in entries]
             elif not reclaiming and (deliveries or time.monotonic() >= give_up):
+                self._uncounted = False
                 break
         self._held += len(deliveries)
         return deliveries
@@ -163,9 +167,11 @@ class StreamReceiver(Receiver):
 
     def backlog(self) -> int:
         if (group := self._own_group()) is None:
-            self._end, self._held_by_others = None, 0
+            self._end, self._held_by_others, self._uncounted = None, 0, False
             return 0
-        # Before Redis 7, which added the lag, an entry that is trimmed while pending stays so for good.
+        if b"lag" not in group:
+            # Before Redis 7, which added the lag, an entry that is trimmed while pending stays so for good.
+            self.unseen_seconds = 2 * RECLAIM_SECONDS
         self._held_by_others = group[b"pending"] - self._held if self._idle and b"lag" in group else 0
         if self._idle and not group[b"pending"]:  # There is nothing to reclaim.
             self._sweep_at = time.monotonic() + RECLAIM_SECONDS
@@ -174,7 +180,11 @@ class StreamReceiver(Receiver):
         lag = group.get(b"lag")
         seen = self._unread(group, self._page if lag is None else 1)
         unread = max(seen, lag or 0) if seen else 0
+        self._uncounted = lag is None and seen == self._page
         return int(unread + (0 if self._idle else group[b"pending"]))
+
+    def overtaken(self) -> int:
+        return int(self._uncounted)
 
     def other_shares(self) -> OtherShares | None:
         """Count what another collector has read and not stored. If it has died, that waits to be reclaimed."""

@@ -43,6 +43,10 @@ class LockingReceiver(Receiver):
         self._entities = Entities(client)
         self._locks = Locks(_SHORTEST_LOCK, self._renew)
         self._counted, self._count_at = 0, 0.0
+        # Identities: of those that we hold, and of the others that the last `backlog` peeked at.
+        self._held: set[object] = set()
+        self._peeked: set[object] = set()
+        self._peeked_all = True
 
     def fetch(self, limit: int, seconds: float) -> list[Delivery]:
         started = time.monotonic()
@@ -60,6 +64,8 @@ class LockingReceiver(Receiver):
                 wait = 0.05
         self._locks.add((each.receipt for each in found.values()), started)
         self._counted -= len(found)
+        self._held.update(each.identity for each in found.values())
+        self._peeked -= self._held
         return list(found.values())
 
     def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
@@ -70,6 +76,7 @@ class LockingReceiver(Receiver):
                 with suppress(MessageLockLostError):
                     self._link.complete_message(each.receipt)
                 self._locks.held.discard(each.receipt)
+                self._held.discard(each.identity)
 
     def hold(self, seconds: float) -> None:
         with self._client.explaining(str(self._path)):
@@ -78,8 +85,9 @@ class LockingReceiver(Receiver):
     def backlog(self) -> int:
         """Say 0 only if a peek shows nothing that we do not hold. Without the Manage right, any more counts as 1."""
         held = len(self._locks.held)
-        first = peek(self._client, self._link, self._path, held + 1, sys.maxsize)
-        if held < self.fetch_size and sum(1 for _ in first) <= held:
+        first = [each.identity for each in peek(self._client, self._link, self._path, PEEK_SIZE, sys.maxsize)]
+        self._peeked, self._peeked_all = set(first) - self._held, len(first) < PEEK_SIZE
+        if self._peeked_all and not self._peeked:
             return 0
         if time.monotonic() >= self._count_at:
             self._count_at = time.monotonic() + COUNT_SECONDS
@@ -87,6 +95,10 @@ class LockingReceiver(Receiver):
                 entity = self._entities.get(self._path)
                 self._counted = (entity.dead if self._path.dead_letters else entity.active) - held
         return max(self._counted, 1)
+
+    def overtaken(self) -> int:
+        """Go by the peek: the count may be old, and includes messages that another collector has locked."""
+        return len(self._peeked) + (not self._peeked_all)
 
     def close(self) -> None:
         self._entities.close()

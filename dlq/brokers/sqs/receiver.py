@@ -29,6 +29,8 @@ class SQSReceiver(Receiver):
         self.locks: Locks[str] = Locks(visibility, lambda handles: self._hide(handles, visibility))
         self.shared = False
         self.lag = AWS_LAG_SECONDS if is_aws(client) else 0
+        # The count of messages in flight is too rough to tell from steady traffic what a dead collector holds.
+        self.unseen_seconds = visibility + GATHER_SECONDS
         # When we last received messages, and when all that were in flight could last have been ours.
         self.received_at = self.alone_at = time.monotonic()
         self.only_source, self.ask_sources_at = "", 0.0

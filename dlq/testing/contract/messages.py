@@ -93,6 +93,17 @@ def test_acknowledging_one_fetch_leaves_the_next_one_unacknowledged(rig):
         assert rig.bodies(collect(receiver, 1, 20 + rig.redelivery_seconds)) == rig.bodies(second)
 
 
+def test_what_another_collector_holds_cannot_pass_for_read(rig):
+    rig.dead_letter([b"held"])
+    with closing(rig.broker().receiver()) as other:
+        gather(lambda _: other.fetch(1, 0.5), 1, 20)
+        with closing(rig.broker().receiver()) as receiver:
+            counted = receiver.backlog()
+            if not (receiver.overtaken() or receiver.unseen_seconds or (receiver.consumers() or 0) > 1):
+                assert counted
+                assert rig.bodies(receiver.fetch(1, 0.5)) == [b"held"]
+
+
 def test_a_collector_that_is_killed_loses_nothing(rig, pytestconfig):
     rig.dead_letter([b"one", b"two", b"three"])
     collector = subprocess.run(

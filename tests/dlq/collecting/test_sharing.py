@@ -13,9 +13,11 @@ from django.db import connection
 from django.utils import timezone
 
 from dlq.brokers.base import OtherShares, Share
+from dlq.brokers.kafka.receiver import KafkaReceiver
+from dlq.brokers.redis.streams import StreamReceiver
 from dlq.collecting import supervisor
 from dlq.entries.models import Entry, Revision
-from dlq.sources import subscriptions
+from dlq.sources import status, subscriptions
 from dlq.sources.models import CollectorStatus, Gap, Source, Subscription
 from dlq.testing.rigs import collect, gather, wait_for
 from tests.dlq.storing import collecting, connect
@@ -87,6 +89,49 @@ def test_what_retention_deleted_is_one_gap_of_the_partitions_owner(apache_kafka_
     with halves(rig) as both:
         assert sum(each.other_shares().backlog for each in both) == 17
         assert [gap.lost for each in both for gap in each.take_gaps()] == [3]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_stalled_partition_is_not_called_read_for_what_arrives_on_another(
+    apache_kafka_rig, api, monkeypatch
+):
+    rig, fetch, stalled = apache_kafka_rig, KafkaReceiver.fetch, [True]
+    connect(api, rig)
+    rig.publish(rig.queue, [b"stalled"], partition=0)
+
+    def fetch_among_arrivals(receiver, limit, seconds):
+        (receiver.consumer.pause if stalled else receiver.consumer.resume)([TopicPartition(rig.queue, 0)])
+        rig.publish(rig.queue, [b"new"], partition=1)
+        return fetch(receiver, limit, seconds)
+
+    monkeypatch.setattr(KafkaReceiver, "fetch", fetch_among_arrivals)
+    with collecting():
+        wait_for(lambda: Entry.objects.count() > 3)
+        wait_for(CollectorStatus.objects.filter(reported_at__gt=timezone.now()).exists)
+        assert CollectorStatus.objects.get().read_until is None
+        stalled.clear()
+        wait_for(CollectorStatus.objects.exclude(read_until=None).exists)  # although more keep arriving
+        assert Revision.objects.filter(body=b"stalled").exists()
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize(("silent_for", "unseen_seconds"), [(-600, 0), (60, 600)], ids=["stuck", "silent"])
+def test_a_source_is_read_only_as_far_as_its_slowest_collector(
+    redis_stream_rig, api, monkeypatch, silent_for, unseen_seconds
+):
+    monkeypatch.setattr(StreamReceiver, "unseen_seconds", unseen_seconds, raising=False)
+    connect(api, redis_stream_rig)
+    source, other, start = Source.objects.get(), str(uuid4()), timezone.now()
+    subscriptions.begin(other, source.pk, source.identities)
+    Subscription.objects.update(reported_at=start - timedelta(seconds=silent_for))
+    redis_stream_rig.dead_letter([b"first"])
+    with collecting():
+        wait_for(Subscription.objects.exclude(read_until=None).exists)
+        assert CollectorStatus.objects.get().read_until is None
+        status.report([status.Report(source.pk, start, 0, "", other, unseen_seconds)])
+        assert CollectorStatus.objects.get().read_until == start
+        Subscription.objects.filter(pk=other).update(reported_at=start - timedelta(hours=1))
+        wait_for(CollectorStatus.objects.filter(read_until__gt=start).exists)
 
 
 @contextmanager
