@@ -61,7 +61,7 @@ def adapter(scheme: str) -> type[Broker]:
         if known.extra and isinstance(error, ImportError):
             problem = f"The client for {known.label} is not installed. {plugins.install_advice(known.extra)}"
         else:
-            problem = f"The adapter for {known.label} did not load: {type(error).__name__}: {error}."
+            problem = f"The adapter for {known.label} did not load: {plugins.why_not_loaded(error)}"
         raise NotLoaded(problem) from error
     return found
 

@@ -158,7 +158,7 @@ class PostSender(Sender):
         with closing(connection):
             sockets.append(connection.sock)
             if (left := deadline - time.monotonic()) < ANSWER_SECONDS / 10:
-                return Result("refused", "Not sent: there was no time left for an answer.", harmless=True)
+                return Result("refused", "Not sent: earlier requests took too long.", harmless=True)
             connection.sock.settimeout(left)
             try:
                 return _outcome(self._service.post(connection, outgoing))
@@ -173,7 +173,9 @@ def _outcome(status: int) -> Result:
         return Result("sent")
     reason = f"The service answered {status} {http.client.responses.get(status, '')}".strip() + "."
     if status == http.client.SEE_OTHER:
-        return Result("unknown", f"{reason} That answer points to the result of a POST that was carried out.")
+        return Result(
+            "unknown", f"{reason} A 303 usually means that the request was carried out. Check at the service."
+        )
     if 300 <= status < 400:
         return Result("refused", f"{reason} Redirects are not followed: correct the source's URL.")
     return Result("refused" if 400 <= status < 500 else "unknown", reason)

@@ -49,7 +49,9 @@ def web_url(option: Option, options: Mapping[str, str]) -> str:
             return url
     except BrokerError:
         pass
-    raise BrokerError(f"The {option.label} starts with https:// or http://, and holds no login.", option.name)
+    raise BrokerError(
+        f"The {option.label} must start with https:// or http://, and hold no user or password.", option.name
+    )
 
 
 def spelling(host: str, port: int) -> str:
@@ -127,14 +129,19 @@ def unreachable(error: BaseException, place: str) -> BrokerError:
     """Say why a connection to `place` could not be made."""
     match error:
         case ssl.SSLCertVerificationError():
-            problem = f"The certificate of {place} is not trusted: {error.verify_message.rstrip('.')}."
+            problem = (
+                f"The certificate of {place} is not trusted: {error.verify_message.rstrip('.')}. Check the "
+                "host name and the CA certificate."
+            )
             return BrokerError(problem, "ca_certificate")
         case ssl.SSLError() if any(word in str(error) for word in ("CERTIFICATE", "UNKNOWN_CA")):
-            return BrokerError(f"{place} wants a client certificate that it trusts.", "client_certificate")
+            return BrokerError(
+                f"{place} requires a client certificate. Give one that it trusts.", "client_certificate"
+            )
         case ssl.SSLError():
             return BrokerError(f"TLS with {place} failed. Check that this port speaks TLS.")
         case socket.gaierror():
-            return BrokerError(f"The host name of {place} cannot be found.")
+            return BrokerError(f"The host name of {place} cannot be found. Check its spelling.")
         case ConnectionRefusedError() | FileNotFoundError():
             return BrokerError(
                 f"Nothing is listening at {place}. Check the host and port, and that it is up."

@@ -184,7 +184,7 @@ class _Routes:
             return "live", reason
         if reason := self._dead_letter(queue):
             return "dead-letter", reason
-        return "live", "Nothing dead-letters into it, and it is not named for dead letters."
+        return "live", "No queue sends its dead letters here, and the name does not suggest any."
 
     def _live(self, queue: QueueFacts) -> str:
         """Return a sign of a work queue that outweighs the signs of a dead-letter queue."""
@@ -209,4 +209,8 @@ class _Routes:
             return f"It holds a message that failed{f' in {_listed(origins)}' if origins else ''}."
         if self.named[name]:
             return f"It is named as the dead-letter queue of {_listed(self.named[name])}."
-        return "Only its name says so: no route into it can be seen." if self.words[name] else ""
+        return (
+            "Its name suggests dead letters, but no queue was found that sends them here."
+            if self.words[name]
+            else ""
+        )

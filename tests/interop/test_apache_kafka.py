@@ -195,13 +195,13 @@ def test_tls_and_sasl_carry_messages_both_ways(rig, certificates):
 @pytest.mark.parametrize(
     ("listener", "login", "options", "words", "field"),
     [
-        ("SASL_PLAINTEXT", f"{USER}:wrong@", {"tls": "off"}, "refused the user and password", "url"),
+        ("SASL_PLAINTEXT", f"{USER}:wrong@", {"tls": "off"}, "refused the login", "url"),
         ("SASL_PLAINTEXT", "", {}, "a user and password", "url"),
         ("SASL_PLAINTEXT", LOGIN, {}, "set TLS to off", "tls"),
-        ("PLAINTEXT", LOGIN, {"tls": "off"}, "takes no user", "url"),
+        ("PLAINTEXT", LOGIN, {"tls": "off"}, "does not use SASL", "url"),
         ("SASL_SSL", LOGIN, {}, "not trusted", "ca_certificate"),
         ("SSL", "", {}, "may need TLS", "url"),
-        ("SSL", "", {"ca_certificate": None}, "wants a client certificate", "client_certificate"),
+        ("SSL", "", {"ca_certificate": None}, "requires a client certificate", "client_certificate"),
         ("SSL", "", {"ca_certificate": "-----BEGIN nonsense"}, "cannot be read", "ca_certificate"),
     ],
 )

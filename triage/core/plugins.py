@@ -7,6 +7,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import structlog
 
+from triage.core import wording
+
 log = structlog.get_logger()
 T = TypeVar("T")
 OWN_PACKAGE = "dlq-triage"
@@ -29,12 +31,20 @@ def load(group: str, read: Callable[[Any], Iterable[T]]) -> Loaded[T]:
         try:
             loaded.added.extend(list(read(point.load())))
         except (Exception, SystemExit) as error:
-            loaded.problems.append(f"The plugin {package} did not load: {type(error).__name__}: {error}.")
+            loaded.problems.append(f"The plugin {package} did not load: {why_not_loaded(error)}")
             log.exception("plugin did not load", plugin=package, entry_point=point.value)
     if not loaded.own:
         # Going on would store dead letters without their reasons.
         raise ImportError(f"The code is newer than its installation. {install_advice()}")
     return loaded
+
+
+def why_not_loaded(error: BaseException) -> str:
+    """Say why a plugin's code could not be loaded, and what to do about it."""
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return f"the Python module {error.name} is missing. Install it, and restart DLQ Triage."
+    cause = str(error).rstrip(".") or wording.of_exception(error)
+    return f"{cause}. Upgrade or uninstall its package, and restart DLQ Triage."
 
 
 def instances(values: Iterable[object], kind: type[T]) -> Iterable[T]:

@@ -112,7 +112,7 @@ class Connection:
     def expect(self, done: Callable[[], object], seconds: float = ANSWER_SECONDS) -> None:
         if not self.wait(done, seconds):
             raise BrokerError(
-                f"{self.place} did not answer in time. Check that the port is for AMQP, and its TLS."
+                f"{self.place} did not answer in time. Check that this port speaks AMQP, and whether it needs TLS."
             )
 
     def flush(self) -> None:
@@ -160,7 +160,7 @@ class Connection:
             raise network.unreachable(error, self.place) from None
         if not data:
             raise BrokerError(
-                f"{self.place} closed the connection. Check that it speaks AMQP 1.0, and its TLS."
+                f"{self.place} closed the connection. Check that this port speaks AMQP 1.0, and whether it needs TLS."
             )
         with suppress(proton.TransportException):  # The transport's condition says more.
             self._transport.push(data)
@@ -168,7 +168,7 @@ class Connection:
     def _raise_if_ended(self) -> None:
         condition = self._connection.remote_condition or self._transport.condition
         if condition and condition.name == "amqp:unauthorized-access":
-            raise BrokerError(f"{self.place} refused the user name or the password.")
+            raise BrokerError(f"{self.place} refused the user name or the password. Correct them in the URL.")
         if (
             condition
             or self._transport.capacity() <= 0

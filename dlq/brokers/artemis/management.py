@@ -135,7 +135,8 @@ class Management:
         if not (answer.properties or {}).get("_AMQ_OperationSucceeded"):
             if any(code in str(answer.body) for code in _NO_PERMISSION):
                 raise NotAllowed(
-                    f"The login needs view on the operation {operation}. {str(answer.body)[:300]}"
+                    f"The login needs the “view” permission for the management operation {operation}. "
+                    f"{str(answer.body)[:300]}"
                 )
             raise BrokerError(f"Artemis could not carry out {operation}: {str(answer.body)[:300]}")
         return self._decode(answer.body, list)[0] if answer.body else None
@@ -177,4 +178,6 @@ class Reconnecting:
 
 
 def _without_management(words: str) -> NotAllowed:
-    return NotAllowed(f"The login needs manage on {ADDRESS}, and a temporary queue for the answers. {words}")
+    return NotAllowed(
+        f"The login needs the “manage” permission on {ADDRESS}, and permission to create a temporary queue. {words}"
+    )

@@ -71,12 +71,15 @@ def _warnings(queue: Queue, settings: Settings) -> Iterator[str]:
     if queue.paused:
         yield f"{queue.name} is paused, and delivers nothing."
     if queue.filter:
-        yield f"{queue.name} drops, without a word, a message that does not match its filter: {queue.filter}"
+        yield f"{queue.name} silently drops any message that does not match its filter: {queue.filter}"
     if queue.last_value_key:
-        yield f"{queue.name} keeps only last values: these replace newer messages with their {queue.last_value_key}."
+        yield (
+            f"{queue.name} is a last-value queue: a requeued message replaces a newer one with the same "
+            f"{queue.last_value_key}."
+        )
     if settings.address_full_message_policy == "DROP":
-        yield f"{queue.address} drops messages without a word when it is full, or the broker's memory is."
+        yield f"{queue.address} silently drops messages when it or the broker's memory is full."
     if settings.address_full_message_policy == "PAGE" and settings.page_full_message_policy == "DROP":
-        yield f"{queue.address} drops messages without a word when it reaches its limit for paging."
+        yield f"{queue.address} silently drops messages when it reaches its limit for paging."
     if settings.disk_full_message_policy == "DROP":
-        yield f"{queue.address} drops messages without a word when the broker's disk is full."
+        yield f"{queue.address} silently drops messages when the broker's disk is full."

@@ -35,7 +35,15 @@ class RolePermissions(Permissions):
         ]
         for name in destinations:
             found.append(Permission("requeue", "send", "queue", name))
-            found.append(Permission("requeue", "browse", "queue", name, "settling unknown outcomes"))
+            found.append(
+                Permission(
+                    "requeue",
+                    "browse",
+                    "queue",
+                    name,
+                    "finding out whether a send with an unknown outcome arrived",
+                )
+            )
         giving_back = Permission("requeue", "send", "queue", self._queue, "giving entries back")
         return found + [giving_back] * bool(destinations)
 
@@ -51,7 +59,7 @@ class RolePermissions(Permissions):
             return (
                 False
                 if asked or permission == _MANAGE
-                else Unknown("It can be tried only once manage works.")
+                else Unknown("This cannot be checked until “manage” is granted.")
             )
         except BrokerError as error:
             if error.field != "queue":
@@ -100,7 +108,7 @@ def _try(management: Management, permission: Permission) -> bool | Unknown:
     if permission.action == "send":
         management.connection.sender(queue.full_name, capability_of(queue))
     elif permission.action == "consume" and queue.purge_on_no_consumers:
-        return Unknown("Trying it would empty the queue, which is purged when its last consumer leaves.")
+        return Unknown("This is not checked, since Artemis would purge the queue when the check disconnects.")
     else:
         management.connection.receiver(queue.full_name, browse=permission.action == "browse")
     return True

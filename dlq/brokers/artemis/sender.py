@@ -18,7 +18,7 @@ _DUPLICATE_ID = "_AMQ_DUPL_ID"
 _ROUTING_TYPE = "x-opt-routing-type"
 _LEFT_OUT = (_ROUTING_TYPE, "_AMQ_ROUTING_TYPE")
 _LEAST_SECONDS = 5  # No send starts with less time left for its answer.
-_NO_CREDIT = Result("refused", "Artemis took no more messages in time. The address or the disk may be full.")
+_NO_CREDIT = Result("refused", "Artemis stopped accepting messages. The address or the disk may be full.")
 _UNSETTLED = Result("unknown", "Artemis did not confirm the message in time.")
 
 

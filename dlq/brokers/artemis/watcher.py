@@ -62,6 +62,8 @@ def _work_queue(management: Management, queue: Queue) -> Iterator[str]:
     first = browse(management, queue, 1)
     if not (first and failures_in(queue.name, first[0].message)):
         hint = (
-            f" Its own failures go to {settings.dead_letter_address}." if settings.dead_letter_address else ""
+            f" Messages that fail in it go to {settings.dead_letter_address}."
+            if settings.dead_letter_address
+            else ""
         )
-        yield f"{queue.name} is not named for dead letters and shows none, so it may be a work queue.{hint}"
+        yield f"{queue.name} may be a work queue: neither its name nor its messages suggest dead letters.{hint}"

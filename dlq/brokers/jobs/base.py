@@ -30,7 +30,7 @@ from dlq.wire.options import Option
 GROUP = Option(
     "group",
     "Group",
-    "Starts the names of our own keys; dlq-triage by default. Under a new name, all failed jobs are read again.",
+    "The prefix of the keys that DLQ Triage adds. Default: dlq-triage. Changing it reads all failed jobs again.",
     per_source=True,
 )
 _YEAR_9000 = 221_845_392_000

@@ -23,7 +23,10 @@ KEEPS = Option(
     per_source=True,
 )
 KEEPS_SECONDS = Option(
-    "remove_on_fail_age", "Seconds that they are kept", "The age in removeOnFail, if any.", per_source=True
+    "remove_on_fail_age",
+    "Seconds that failed jobs are kept",
+    "The age in removeOnFail, if any.",
+    per_source=True,
 )
 # As with BullMQ's own retry, the count of attempts stays, so a job that has used them up gets one more.
 # Its count of starts (ats) is reset, or a worker with maxStartedAttempts would fail it without running it.
@@ -124,7 +127,7 @@ class BullMQ(JobBroker):
     def retry_arguments(self, outgoing: Outgoing) -> Sequence[str | bytes | int]:
         fields = {each.name: each.value or b"" for each in outgoing.message.headers}
         if fields.pop(BULLMQ_QUEUE, b"") != self.queue.encode():
-            raise ValueError(f"It is not a job of {self.queue}.")
+            raise ValueError(f"This entry is not a job of the queue {self.queue}.")
         data = outgoing.message.body or b"{}"
         lifo = msgspec.json.decode(fields.get("opts") or b"{}", type=_Options).lifo
         copy = [part for field in (fields | {"data": data}).items() for part in field] * outgoing.may_restore

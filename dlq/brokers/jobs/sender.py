@@ -32,7 +32,8 @@ _GONE = Result(
     harmless=True,
 )
 _ID_IN_USE = (
-    "It cannot be made again, since the broker still has a job with its id. Retry or remove that one there."
+    "The job cannot be recreated, since the queue still has a job with the same id. Retry or remove that "
+    "job first."
 )
 # Redis undoes nothing when a script fails. So permissions are checked first, and the job leaves its set last.
 _SCRIPT = """
@@ -95,7 +96,7 @@ class JobSender(Sender):
             names = {each.destination for each in batch}
             problems = {name: self._broker.destination(self._link, name).problem for name in names}
             if time.monotonic() > deadline:
-                raise BrokerError("Redis is too slow to answer.")
+                raise BrokerError("Redis did not answer in time.")
         except BrokerError as error:
             return [Result("refused", f"Not sent. {error}")] * len(batch)
         planned = [self._plan(each, problems[each.destination]) for each in batch]

@@ -27,7 +27,7 @@ class Kafka(Broker):
     queue_label = "Dead-letter topic, or a pattern such as *.dlq"
     collecting_note = (
         "Collecting removes nothing: records stay in the topic until its retention deletes them. "
-        "A consumer group of our own records how far we have read."
+        "DLQ Triage records its position in a consumer group of its own."
     )
     known_options = OPTIONS
     survey_seconds = 20
@@ -48,7 +48,9 @@ class Kafka(Broker):
         cluster = Cluster(self.settings)
         topics = cluster.dead_letter_topics()
         if not topics:
-            raise BrokerError(f"No topic matches {self.queue}.", "queue")
+            raise BrokerError(
+                f"No topic matches {self.queue}. Check the name, and that this user may describe it.", "queue"
+            )
         try:
             cluster.ends(places(topics))
         except BrokerError as error:

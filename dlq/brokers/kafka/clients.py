@@ -44,11 +44,19 @@ _CONNECTION = (
         "kafka-cluster:Connect.",
         "url",
     ),
-    ("Unsupported SASL mechanism", "The broker does not offer this SASL mechanism.", "sasl_mechanism"),
-    ("not valid (in|given) (the )?current SASL state", "This port takes no user and password.", "url"),
+    (
+        "Unsupported SASL mechanism",
+        "The broker does not offer this SASL mechanism. Choose another.",
+        "sasl_mechanism",
+    ),
+    (
+        "not valid (in|given) (the )?current SASL state",
+        "This port does not use SASL. Remove the user and password from the URL.",
+        "url",
+    ),
     (
         "SASL auth|Authentication failed",
-        "Kafka refused the user and password, with this SASL mechanism.",
+        "Kafka refused the login. Check the user, the password and the SASL mechanism.",
         "url",
     ),
     (
@@ -58,7 +66,7 @@ _CONNECTION = (
     ),
     (
         "alert (bad certificate|certificate|unknown ca)",
-        "The broker wants a client certificate that it trusts.",
+        "The broker requires a client certificate. Give one that it trusts.",
         "client_certificate",
     ),
     (
@@ -66,9 +74,17 @@ _CONNECTION = (
         "The TLS handshake failed. If this port has no TLS, set TLS to off.",
         "tls",
     ),
-    ("Failed to resolve", "The host name in {addresses} could not be found.", "url"),
-    ("Connection refused", "Nothing is listening at {addresses}.", "url"),
-    ("setup timed out|No route|unreachable", "{addresses} cannot be reached from this server.", "url"),
+    ("Failed to resolve", "The host name in {addresses} could not be found. Check its spelling.", "url"),
+    (
+        "Connection refused",
+        "Nothing is listening at {addresses}. Check the host and port, and that Kafka is up.",
+        "url",
+    ),
+    (
+        "setup timed out|No route|unreachable",
+        "{addresses} cannot be reached from this server. Check the network and any firewall.",
+        "url",
+    ),
     (
         "Disconnected|Invalid response size|brokers are down",
         "{addresses} closed the connection. It may need TLS, or a user and password, or not be Kafka.",
@@ -142,9 +158,14 @@ class Clients:
         if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
             return BrokerError(f"This user needs Read on the consumer group {self.settings.group}.", "group")
         if error.code() in (KafkaError.UNKNOWN_MEMBER_ID, KafkaError.ILLEGAL_GENERATION):
-            return BrokerError(f"Another application uses the consumer group {self.settings.group}.", "group")
+            return BrokerError(
+                f"Another application uses the consumer group {self.settings.group}. Give this source another.",
+                "group",
+            )
         if error.code() in _MOVED:
-            return ElectionError(f"Kafka has no broker in charge of a partition at present ({error.str()}).")
+            return ElectionError(
+                f"A partition has no leader at present ({error.str()}). Check the cluster's health."
+            )
         if error.code() in _UNREACHABLE:
             return self.unreachable()
         return BrokerError(f"Kafka answered: {error.str()}.")

@@ -52,7 +52,10 @@ class Cluster:
 
     def partitions(self, topic: str) -> int:
         if not TOPIC_NAME.fullmatch(topic):
-            raise BrokerError(f"There is no topic named {topic}; Kafka allows no such name.", "queue")
+            raise BrokerError(
+                f"{topic} is not a valid topic name. Use letters, digits, dots, dashes and underscores.",
+                "queue",
+            )
         found = self._metadata(topic).topics[topic]
         if found.error:
             raise self.clients.explain(found.error, topic)

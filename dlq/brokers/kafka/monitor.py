@@ -37,14 +37,14 @@ class TopicMonitor(Monitor):
         if readers and len(readers) > 1:
             names = ", ".join(sorted(readers)[:_GROUPS_NAMED]) + ", …" * (len(readers) > _GROUPS_NAMED)
             warnings.append(
-                f"All {len(readers)} consumer groups of {destination} will see these messages, "
-                f"those that did not fail too: {names}."
+                f"All {len(readers)} consumer groups of {destination} will get these messages again, "
+                f"including those that handled them: {names}."
             )
         compacted = self._cluster.compacted(destination)
         if compacted is None and self._cluster.has_controller:
             warnings.append(
-                f"We may not ask whether {destination} is compacted; that needs DescribeConfigs. "
-                "If it is, an old message replaces newer state under its key."
+                f"If {destination} is compacted, a requeued message replaces any newer one with its key. "
+                "Grant DescribeConfigs so that this can be checked."
             )
         return Destination(
             consumers=None if readers is None else sum(readers.values()),

@@ -50,7 +50,13 @@ class KafkaPermissions(Permissions):
             *_each("requeue", "Write", "topic", origins),
             *_each("requeue", "DescribeConfigs", "topic", origins),
             *_each("requeue", "Describe", "group", [_EVERY_GROUP] * bool(origins)),
-            *_each("requeue", "Read", "topic", origins, "settling unknown outcomes, and compacted topics"),
+            *_each(
+                "requeue",
+                "Read",
+                "topic",
+                origins,
+                "finding out whether a send with an unknown outcome arrived, and requeueing to compacted topics",
+            ),
         ]
 
     def holds(self, permission: Permission) -> bool | Unknown:

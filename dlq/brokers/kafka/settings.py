@@ -33,7 +33,7 @@ OPTIONS = (
     Option(
         "group",
         "Consumer group",
-        f"Records how far we have read. Default: {GROUP_PREFIX}TOPIC.",
+        f"Records how far DLQ Triage has read. Default: {GROUP_PREFIX}TOPIC.",
         per_source=True,
     ),
     Option(

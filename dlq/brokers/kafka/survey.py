@@ -60,12 +60,18 @@ def _other_readers(cluster: Cluster, topics: Topics, first: bool, foreign_offset
         return
     with suppress(BrokerError):  # The permission to describe groups is optional.
         if not own.startswith(GROUP_PREFIX) and (foreign_offsets or cluster.group_size(own)):
-            yield f"The consumer group {own} is an application's, which would miss what we collect."
+            yield (
+                f"An application uses the consumer group {own}, and would miss the records that are "
+                "collected. Choose another group."
+            )
         doubtful = [topic for topic in topics if first and not named_for_dead_letters(topic)]
         groups = (cluster.groups() or []) if doubtful else []
         for topic in doubtful[:_TOPICS_ASKED]:
             if readers := [group for group, count in cluster.members(groups, topic).items() if count]:
-                yield f"The group {readers[0]} is reading {topic}, which is not named for dead letters."
+                yield (
+                    f"The group {readers[0]} is reading {topic}, whose name does not suggest dead letters. "
+                    "It may be a work topic."
+                )
 
 
 def _expiring(cluster: Cluster, offsets: dict[Place, int]) -> str:
@@ -78,5 +84,5 @@ def _expiring(cluster: Cluster, offsets: dict[Place, int]) -> str:
         recent = cluster.first_since((at for at in behind if at[0] == topic), since)
         old = sum(max(0, (ends[at] if first < 0 else first) - offsets[at]) for at, first in recent.items())
         if old:
-            return f"{topic} has unread records, {old:,} of them in the last quarter of its retention time."
+            return f"{topic} has unread records, {old:,} of which have used up three quarters of their retention time."
     return ""

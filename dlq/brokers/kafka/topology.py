@@ -13,9 +13,7 @@ from dlq.brokers.risks import named_for_dead_letters
 from dlq.brokers.topology import QueueFacts, Topology, failures_in
 from dlq.wire.message import Message
 
-_UNROUTED = (
-    "No topic is named after it or holds its failures. Its consumers may skip what fails, or stop at it."
-)
+_UNROUTED = "No dead-letter topic was found for it. Its consumers may skip what fails, or stop at it."
 # A transaction's marker can follow the newest record.
 _LAST_OFFSETS = 2
 
@@ -40,7 +38,9 @@ def read(cluster: Cluster) -> Topology:
     }
     newest = _first_records(cluster, dict(tails.values()))
     if unread := len(tails) - len(newest):
-        missing.append(f"No record could be read from {unread:,} of the topics, so their names alone decide.")
+        missing.append(
+            f"No record could be read from {unread:,} of the topics, so they are judged by their names."
+        )
     queues = [
         QueueFacts(
             topic,

@@ -34,7 +34,10 @@ class TopicWatcher(Watcher):
     def survey(self) -> Survey:
         topics = self._cluster.dead_letter_topics()
         if not topics:
-            raise BrokerError(f"No topic matches {self._cluster.settings.queue}.", "queue")
+            raise BrokerError(
+                f"No topic matches {self._cluster.settings.queue}. Check the name, and that this user may describe it.",
+                "queue",
+            )
         return Survey(survey.names_of(self._cluster, self._cluster.topic_ids(topics)))
 
     def sample(self, limit: int) -> list[Delivery]:

@@ -24,7 +24,7 @@ from dlq.wire.options import Option
 ACK_WAIT = Option(
     "ack_wait_seconds",
     "Acknowledgement wait",
-    "Seconds until what a crashed collector held is delivered again. Default: 30.",
+    "If a collector crashes, its messages are delivered again after this many seconds. Default: 30.",
     per_source=True,
 )
 
@@ -62,7 +62,10 @@ class NATS(Broker):
             with suppress(NotAllowed):  # A user who may only watch has no consumer.
                 ours = api.consumer(link, self.queue, CONSUMER)
         doubtful = first and not (captured_streams(stream.config) or named_for_dead_letters(self.queue))
-        risk = f"{self.queue} keeps no advisories and is not named for dead letters. Is it the stream that fails?"
+        risk = (
+            f"{self.queue} may be a work stream: it keeps no advisories, and its name does not suggest dead "
+            "letters. Connect the stream that keeps its advisories."
+        )
         return Survey(
             self.identities() | {f"nats {self.queue} {stream.created.isoformat()}"},
             risks=(risk,) * doubtful,

@@ -165,7 +165,10 @@ class Link:
 
     def _explain(self, error: BaseException) -> BrokerError:
         if "authorization" in str(error).lower() or "authentication" in str(error).lower():
-            return BrokerError(f"{self.settings.place} refused the login.")
+            return BrokerError(
+                f"{self.settings.place} refused the login. Check the user and password, the token or the "
+                "credentials file."
+            )
         return network.unreachable(error, self.settings.place)
 
     async def _connected(self) -> Client:

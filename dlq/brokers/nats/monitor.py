@@ -31,7 +31,10 @@ class NATSMonitor(Monitor):
             return Destination(problem=str(error))
         if config.retention == "interest" and not consumers:
             return Destination(
-                problem=f"{destination} has no consumer, and keeps only what a consumer wants."
+                problem=(
+                    f"{destination} has interest retention and no consumer, so it would drop the messages. "
+                    "Add its consumer first."
+                )
             )
         self._seen[destination] = config, consumers
         lengths = [each for each in (config.max_msgs, config.max_msgs_per_subject) if each > 0]
@@ -99,4 +102,7 @@ def _warnings(config: StreamConfig, consumers: list[Consumer]) -> Iterator[str]:
             f"before. The stream has {names}{more}."
         )
     if config.max_msgs_per_subject > 0:
-        yield f"{config.name} keeps {config.max_msgs_per_subject:,} per subject, so these may replace newer ones."
+        yield (
+            f"{config.name} keeps {config.max_msgs_per_subject:,} messages per subject, so requeued messages "
+            "may replace newer ones."
+        )

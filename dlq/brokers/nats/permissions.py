@@ -11,7 +11,7 @@ from dlq.brokers.nats.api import API
 from dlq.brokers.nats.link import Link, NotAllowed, Request
 from dlq.brokers.permissions import Permission, Permissions, Purpose, Unknown
 
-_BY_USE = Unknown("NATS tells this only when a message is published, which the stream would store.")
+_BY_USE = Unknown("This cannot be checked without publishing a message, which the stream would store.")
 
 
 class NATSPermissions(Permissions):

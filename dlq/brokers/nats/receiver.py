@@ -111,7 +111,7 @@ class NATSReceiver(Receiver):
             raise self._link.no_answer([request])
         if not pulled and (status := status_of(notices[0])) not in ("404", "408"):
             reason = (notices[0].headers or {}).get("Description", status)
-            raise BrokerError(f"JetStream ended the pull from {self._name}: {reason}.")
+            raise BrokerError(f"JetStream stopped delivering from {self._name}: {reason}.")
         return pulled
 
 

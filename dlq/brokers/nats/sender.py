@@ -105,10 +105,12 @@ def usable(config: StreamConfig) -> StreamConfig:
     """Return a stream's settings, unless nothing can be requeued to it."""
     if not config.subjects:
         raise BrokerError(
-            f"{config.name} only copies other streams. Redirect to the one that it copies.", "queue"
+            f"{config.name} only mirrors other streams. Requeue to the stream that it mirrors.", "queue"
         )
     if config.no_ack:
-        raise BrokerError(f"{config.name} confirms no message, so a requeue could not be followed.", "queue")
+        raise BrokerError(
+            f"{config.name} has no_ack set, so nobody could tell whether a requeued message arrived.", "queue"
+        )
     return config
 
 
@@ -118,7 +120,9 @@ def subject_for(config: StreamConfig, message: Message) -> str:
     subject = own if _SUBJECT.fullmatch(own) and config.takes(own) else " ".join(config.subjects)
     if not _SUBJECT.fullmatch(subject):
         whose = f"the subject {own}" if own else "a message without a subject"
-        raise BrokerError(f"{config.name} does not take {whose}, and has no single subject to use instead.")
+        raise BrokerError(
+            f"{config.name} does not accept {whose}, and has no single subject to use instead. Choose another stream."
+        )
     if (change := config.subject_transform) and subject == own and api.matches(change.src or ">", own):
         raise BrokerError(f"{config.name} rewrites subjects, and would rewrite {own} a second time.")
     return subject
@@ -135,7 +139,8 @@ def _request(config: StreamConfig, outgoing: Outgoing, most_bytes: int) -> Reque
             or {*"\r\n"} & {*value}
         ):
             raise BrokerError(
-                f"NATS takes only one line of text as the header {header.name!r}, under a plain name."
+                f"NATS cannot carry the header {header.name!r}: it needs a plain name and one line of text. "
+                "Edit or remove it."
             )
         if header.name == MESSAGE_ID and not value.startswith(OUR_ID):
             headers.append((ORIGINAL_ID, value))
@@ -150,7 +155,9 @@ def _request(config: StreamConfig, outgoing: Outgoing, most_bytes: int) -> Reque
         + sum(len(f"{a}: {b}\r\n".encode()) for a, b in headers)
     )
     if size > most_bytes:  # The server would close the connection.
-        raise BrokerError(f"The message has {size:,} bytes with its headers, and NATS takes {most_bytes:,}.")
+        raise BrokerError(
+            f"The message has {size:,} bytes with its headers, and NATS takes at most {most_bytes:,}."
+        )
     return Request(subject_for(config, message), message.body or b"", Repeatable(headers))
 
 

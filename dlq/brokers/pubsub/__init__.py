@@ -123,10 +123,10 @@ class PubSub(Broker):
     def _work_queue(self, subscription: Subscription) -> Iterator[str]:
         """Pub/Sub does not list subscribers, so these signs are in the settings."""
         if subscription.dead_letter_policy.dead_letter_topic:
-            yield f"{self.queue} has a dead-letter topic of its own, as an application's subscription does."
+            yield f"{self.queue} has a dead-letter topic of its own, so it may be an application's subscription."
         elif not named_for_dead_letters(subscription.topic.rpartition("/")[2]):
             with closing(Client(self.settings)) as client, suppress(NotAllowed):
                 targets = {each.dead_letter_policy.dead_letter_topic for each in client.subscriptions()}
                 if subscription.topic in targets:
                     return
-            yield f"We see no subscription that dead-letters into the topic of {self.queue}."
+            yield f"No subscription was found that sends its dead letters to the topic of {self.queue}."

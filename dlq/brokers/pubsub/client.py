@@ -155,7 +155,10 @@ class Client:
         with self.asking(path):
             found = self.subscriber.get_subscription(subscription=path, **ONCE)
         if found.detached or found.topic == "_deleted-topic_":
-            raise BrokerError(f"The subscription {self.settings.short(path)} has no topic any more.", "queue")
+            raise BrokerError(
+                f"The subscription {self.settings.short(path)} receives nothing, since its topic was deleted.",
+                "queue",
+            )
         return found
 
     def subscriptions(self) -> list[Subscription]:

@@ -9,6 +9,7 @@ from google.auth.transport.requests import AuthorizedSession
 
 from dlq.brokers.base import CONNECT_SECONDS, BrokerError
 from dlq.brokers.pubsub.client import METRICS, NotAllowed, Settings
+from triage.core import wording
 
 UNACKNOWLEDGED, OLDEST_AGE = "num_undelivered_messages", "oldest_unacked_message_age"
 # Google says that a sample may take two minutes to show.
@@ -52,7 +53,9 @@ def samples(settings: Settings, metric: str, project: str, condition: str = "") 
                 query["pageToken"] = page["nextPageToken"]
     except (requests.RequestException, GoogleAuthError, LookupError, ValueError) as error:
         raise BrokerError(
-            f"Cloud Monitoring could not be read ({type(error).__name__}).", METRICS.name
+            f"Pub/Sub's counts could not be read from Cloud Monitoring ({wording.of_exception(error)}). "
+            "Check the network, the credentials and any Cloud Monitoring endpoint.",
+            METRICS.name,
         ) from error
 
 

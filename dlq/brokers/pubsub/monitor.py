@@ -34,7 +34,12 @@ class PubSubMonitor(RoutedMonitor):
                 raise
             return Destination(problem=str(error))
         if found.topic == own_topic and path != self._own_path:
-            return Destination(problem=f"{destination} is fed by the dead-letter topic itself.")
+            return Destination(
+                problem=(
+                    f"{destination} subscribes to the dead-letter topic itself. Choose the subscription in "
+                    "which the messages failed."
+                )
+            )
         policy = found.dead_letter_policy
         self.leads_here[destination] = policy.dead_letter_topic == own_topic and not found.filter
         warnings = [self._fan_out(found, receivers), transforms]
@@ -88,15 +93,21 @@ class PubSubMonitor(RoutedMonitor):
             with self._client.asking(topic):
                 transforms = self._client.publisher.get_topic(topic=topic, **ONCE).message_transforms
         except NotAllowed:
-            return f"We may not see whether {name} has message transforms, which would run on these again."
+            return (
+                f"This login may not read {name}. If it has message transforms, they will run on these "
+                "messages again."
+            )
         if all(each.disabled for each in transforms):
             return ""
-        return f"{name} has message transforms. They will run on these again, and may change or drop them."
+        return f"{name} has message transforms. They will run on these messages again, and may change or drop them."
 
     def _fan_out(self, found: Subscription, receivers: list[str] | None) -> str:
-        sent = f"Pub/Sub can only send to {self._settings.short(found.topic)}, so every subscription of it gets these"
+        sent = (
+            f"Pub/Sub can only send to {self._settings.short(found.topic)}, so every subscription of it gets "
+            "these messages"
+        )
         if receivers is None:
-            return f"{sent}. We may not list them."
+            return f"{sent}. This login may not list those subscriptions."
         if not (others := sorted(self._settings.short(each) for each in receivers if each != found.name)):
             return ""
         more = f" and {len(others) - _NAMES_QUOTED:,} more" * (len(others) > _NAMES_QUOTED)

@@ -38,12 +38,19 @@ class PubSubPermissions(Permissions):
             with suppress(BrokerError):
                 path = self._client.settings.path(destination)
                 found.append(_permission("requeue", _GET, path))
-                found.append(_permission("requeue", _COUNT, _project(path), "seeing that they are consumed"))
+                found.append(
+                    _permission(
+                        "requeue", _COUNT, _project(path), "seeing that requeued messages are consumed"
+                    )
+                )
                 topic = self._client.subscription(path).topic
                 found.append(_permission("requeue", _PUBLISH, topic))
                 found.append(
                     _permission(
-                        "requeue", _LIST, topic, "warning of its other subscriptions and its transforms"
+                        "requeue",
+                        _LIST,
+                        topic,
+                        "warnings about the topic's other subscriptions and its transforms",
                     )
                 )
         if destinations:
@@ -94,7 +101,7 @@ class PubSubPermissions(Permissions):
             try:
                 return bool(self._client.subscriber.test_iam_permissions(request, **ONCE).permissions)
             except exceptions.MethodNotImplemented:
-                return Unknown("This server has no permissions to check.")
+                return Unknown("This endpoint cannot check permissions. It may be an emulator.")
 
 
 def _permission(purpose: Purpose, action: str, path: str, use: str = "") -> Permission:

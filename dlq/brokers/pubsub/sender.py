@@ -83,7 +83,7 @@ class PubSubSender(Sender):
                 places, Result("refused" if refused else "unknown", reason, harmless=harmless)
             )
         ids = dict(zip(places, answer.message_ids, strict=False))
-        unanswered = Result("unknown", "Pub/Sub gave the message no id.")
+        unanswered = Result("unknown", "Pub/Sub answered without confirming the message.")
         return {place: Result("sent", "", ids[place]) if place in ids else unanswered for place in places}
 
 
@@ -117,7 +117,10 @@ def _message(outgoing: Outgoing) -> PubsubMessage | Result:
         or len(attributes) < len(message.headers)
         or len(attributes | {ATTEMPT_HEADER: ""}) > _MOST_ATTRIBUTES
     ):
-        limits = f"{_MOST_ATTRIBUTES} differently named attributes with ours, of {_VALUE_BYTES:,} bytes each"
+        limits = (
+            f"{_MOST_ATTRIBUTES} attributes, counting the one that a requeue adds, each with its own name "
+            f"and up to {_VALUE_BYTES:,} bytes"
+        )
         return Result("refused", f"Pub/Sub takes at most {limits}.", harmless=True)
     attributes[ATTEMPT_HEADER] = outgoing.attempt
     return PubsubMessage(data=message.body or b"", attributes=attributes, ordering_key=key)

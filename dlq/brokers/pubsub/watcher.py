@@ -35,7 +35,7 @@ class PubSubWatcher(Watcher):
 
     def price(self) -> Price:
         if self._client.subscription(self._path).dead_letter_policy.dead_letter_topic:
-            words = "Each look counts as a delivery, and this subscription moves a message on after too many."
+            words = "Each sample counts as a delivery, and this subscription dead-letters a message after too many."
             return Price(words, refused=True)
         return Price("The messages are held back from any subscriber for a moment, and then delivered again.")
 

@@ -153,7 +153,7 @@ class AmqpConnection:
                 # Headers come in one frame, however large another protocol's publisher made them.
                 too_long = length > self.frame_max * 8 and kind != _HEADER
                 if too_long or kind not in (_METHOD, _HEADER, _BODY, _HEARTBEAT):
-                    raise ConnectionLost("The server does not speak AMQP 0-9-1.")
+                    raise ConnectionLost("The server does not speak AMQP 0-9-1. Check the port.")
                 start = at + _FRAME.size
                 if start + length >= size:
                     break
@@ -185,7 +185,7 @@ class AmqpConnection:
         try:
             method = spec.methods[int.from_bytes(payload[:4])]().decode(payload, 4)
         except (LookupError, struct.error) as error:
-            raise ConnectionLost("The server does not speak AMQP 0-9-1.") from error
+            raise ConnectionLost("The server does not speak AMQP 0-9-1. Check the port.") from error
         match method:
             case spec.Channel.Close():
                 self._channel_open = self.confirming = False
@@ -198,7 +198,7 @@ class AmqpConnection:
                 raise Closed(method.reply_code, str(method.reply_text))
             case spec.Basic.Cancel():
                 raise ConnectionLost(
-                    "RabbitMQ ended the subscription: the queue was deleted, or its node is down."
+                    "RabbitMQ stopped delivering: the queue was deleted, or its node is down."
                 )
             case spec.Connection.Blocked() | spec.Connection.Unblocked():
                 self.blocked = str(getattr(method, "reason", ""))

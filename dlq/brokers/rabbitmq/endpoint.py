@@ -87,11 +87,16 @@ class Endpoint:
                 "and amqps:// on 5671, where it may want a client certificate; 15672 is its management page."
             )
         if isinstance(error, Closed) and error.code == ACCESS_REFUSED:
-            return BrokerError("RabbitMQ refused the user name or password.")
+            return BrokerError("RabbitMQ refused the user name or password. Correct them in the URL.")
         if isinstance(error, Closed) and error.code == _NOT_ALLOWED and "not found" in error.text:
-            return BrokerError(f"RabbitMQ has no virtual host “{self.vhost}”. It is the URL's path.")
+            return BrokerError(
+                f"RabbitMQ has no virtual host “{self.vhost}”. Correct the URL's path, which names it."
+            )
         if isinstance(error, Closed) and error.code == _NOT_ALLOWED and "refused" in error.text:
-            return BrokerError(f"The user “{self.user}” has no access to the virtual host “{self.vhost}”.")
+            return BrokerError(
+                f"The user “{self.user}” has no access to the virtual host “{self.vhost}”. Grant it with "
+                "rabbitmqctl set_permissions."
+            )
         return error
 
 
@@ -103,7 +108,10 @@ def look(wire: AmqpConnection, queue: str) -> Any:
         return wire.call(spec.Queue.Declare(queue=queue, passive=True))
     except Closed as error:
         if error.code == NOT_FOUND and "no queue" in error.text:
-            raise Missing(f"RabbitMQ has no queue “{queue}” in this virtual host.", "queue") from error
+            raise Missing(
+                f"RabbitMQ has no queue “{queue}” in this virtual host. Check the name and the URL's path.",
+                "queue",
+            ) from error
         raise permitted(error) from error
 
 

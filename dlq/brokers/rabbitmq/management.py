@@ -24,8 +24,8 @@ MANAGEMENT_URL = Option(
 )
 UNSEEN = (
     "Without RabbitMQ's management API, a hung consumer that has prefetched messages looks like a healthy one, "
-    "and limits and dead-letter routes that are set by policy cannot be read. So at most 100 of ours wait in a "
-    "queue at a time, and a queue that is never empty shows little progress."
+    "and limits and dead-letter routes that are set by policy cannot be read. So a requeue keeps at most "
+    "100 messages waiting in a queue, and may be slow if that queue is never empty."
 )
 WITHOUT_MANAGEMENT = f"{UNSEEN} Set the connection's management URL."
 _STATISTICS_KEPT_SECONDS = 1
@@ -94,11 +94,12 @@ class Management:
             if answer.status == 200:
                 is_one = item and "/" not in item
                 return msgspec.json.decode(answer.data, type=dict[str, Any] if is_one else Rows)
-            problem = f"The management API answered {answer.status}. The user needs the management tag."
+            answered = f"RabbitMQ's management API answered {answer.status}."
             if answer.status in (401, 403):
-                raise NotAllowed(problem, MANAGEMENT_URL.name)
+                raise NotAllowed(f"{answered} The user needs the management tag.", MANAGEMENT_URL.name)
+            problem = f"{answered} Check the management URL, the virtual host and the queue's name."
         except (urllib3.exceptions.HTTPError, msgspec.DecodeError):
-            problem = f"RabbitMQ's management API did not answer at {url.netloc}."
+            problem = f"RabbitMQ's management API did not answer at {url.netloc}. Check the management URL."
         raise BrokerError(problem, MANAGEMENT_URL.name)
 
 

@@ -61,7 +61,7 @@ class RabbitPermissions(Permissions):
                 if missing[1] == permission.action:
                     return False
                 if missing[1] == "write":  # It is checked before read.
-                    return Unknown("It can be tried only once write is granted.")
+                    return Unknown("This cannot be checked until “write” is granted.")
         return True
 
     def grant(self, permissions: Sequence[Permission]) -> str:

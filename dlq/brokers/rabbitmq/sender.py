@@ -36,10 +36,16 @@ _SENT = Result("sent")
 # A nack does not say why. A queue that fails has every unconfirmed message nacked, delivered or not, and
 # one full queue gets a message nacked that other queues took.
 _NACKED = Result(
-    "unknown", "RabbitMQ declined it: a queue is full, or failed while taking it and may have delivered it."
+    "unknown",
+    "RabbitMQ rejected the message (a nack). Either a queue is full, or it failed and may still have "
+    "delivered the message.",
 )
 _FULL = Result("refused", "RabbitMQ did not accept it: the queue is full.")
-_RETURNED = Result("refused", "RabbitMQ could not route it to any queue.", harmless=True)
+_RETURNED = Result(
+    "refused",
+    "RabbitMQ could not route it to any queue. Check that the queue and its binding exist.",
+    harmless=True,
+)
 _LATE = Result("refused", "Not sent: RabbitMQ was too slow with the messages before it.", harmless=True)
 
 
@@ -77,7 +83,7 @@ class QueueSender(Sender):
                 if nacked := {each.queue for each in run if results[each.place] is _NACKED}:
                     for queue in nacked:
                         self._refuse_if_full(wire, queue, publications, results)
-                    raise BrokerError("RabbitMQ declined a message before it.")
+                    raise BrokerError("RabbitMQ rejected an earlier message of the same batch.")
         except BrokerError as error:
             self._drop()
             unsent = Result("refused", f"Not sent. {error}")

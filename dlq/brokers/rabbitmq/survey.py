@@ -44,7 +44,10 @@ def _managed_settings(management: Management | None, queue: str) -> tuple[dict[s
 
 def _stream(queue: str, settings: dict[str, Any]) -> Iterator[str]:
     if settings.get("type") == "stream":
-        yield f"{queue} is a stream, which can be watched. Collecting would miss all that arrives between connections."
+        yield (
+            f"{queue} is a stream, so collecting would miss what arrives while the collector is "
+            "disconnected. Watch it instead."
+        )
 
 
 def _retry_queue(queue: str, settings: dict[str, Any]) -> Iterator[str]:

@@ -17,8 +17,8 @@ _NSERVICEBUS_EXCHANGES = {"nsb.delay-delivery", "nsb.v2.delay-delivery"}
 _NSERVICEBUS_ERRORS = "error"
 _DROPPED = "It has no dead-letter exchange, so RabbitMQ drops what its consumers reject."
 _FRAMEWORKS = {
-    "fanout": " If it is MassTransit's or Symfony's, the framework may set failures aside by itself.",
-    "direct": " If it is Celery's, tasks that fail are dropped too, unless they are captured.",
+    "fanout": " If MassTransit or Symfony consumes it, the framework may move failures to a queue of its own.",
+    "direct": " If Celery consumes it, tasks that fail are dropped too, unless they are captured.",
 }
 
 
@@ -52,7 +52,7 @@ def _facts(queue: dict[str, Any], counts: dict[str, Any], bindings: Bindings, na
     name = queue["name"]
     facts = QueueFacts(name, counts.get("messages"), counts.get("consumers"))
     if queue.get("type") == "stream":
-        facts.in_use = "It is a stream, which cannot be a source."
+        facts.in_use = "It is a stream, which cannot be collected."
     elif queue.get("exclusive") or queue.get("auto_delete"):
         facts.in_use = "It is temporary: RabbitMQ deletes it when its consumer leaves."
     elif (exchange := setting(queue, "dead-letter-exchange")) is not None:
@@ -99,5 +99,5 @@ def _follow(facts: QueueFacts, queue: dict[str, Any], exchange: str, bindings: B
     if not facts.dead_letters_to:
         facts.broken_route = (
             f"Its dead-letter exchange {exchange or '(the default one)'} leads to no other queue "
-            "with its routing keys, so its dead letters are not set aside."
+            "with its routing keys, so no queue keeps its dead letters."
         )

@@ -101,8 +101,8 @@ def _danger(queue: dict[str, Any]) -> str:
     """Say how putting a message back could lose one."""
     if not queue:
         return (
-            "Without the management URL we cannot see whether this queue has a delivery or length limit, "
-            "at which putting a message back would drop one."
+            "A delivery or length limit could drop a sampled message. Set the connection's management URL, "
+            "so that the limits can be read."
         )
     if "effective_policy_definition" not in queue or queue.get("type") not in ("classic", "quorum"):
         return "RabbitMQ has not reported this queue's policy yet, so its limits are not known. Try again shortly."
@@ -110,7 +110,7 @@ def _danger(queue: dict[str, Any]) -> str:
         return "This queue is deleted, with its messages, when its last consumer leaves."
     if queue["type"] == "quorum" and not _has_no_delivery_limit(queue):
         return (
-            "Each look counts as a delivery, and a quorum queue drops or dead-letters a message at its delivery "
+            "Each sample counts as a delivery, and a quorum queue drops or dead-letters a message at its delivery "
             "limit, which is 20 by default. A delivery-limit of -1 would allow it."
         )
     is_capped = any(setting(queue, name) is not None for name in ("max-length", "max-length-bytes"))

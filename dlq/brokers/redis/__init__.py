@@ -136,7 +136,7 @@ class RedisSender(Sender):
             kinds = {name: self._kind(name) for name in {each.destination for each in batch}}
             self._learn_app_names([each for each in batch if kinds[each.destination] == "list"])
             if time.monotonic() > deadline:
-                raise BrokerError("Redis is too slow to answer.")
+                raise BrokerError("Redis did not answer in time.")
         except BrokerError as error:
             return [Result("refused", f"Not sent. {error}")] * len(batch)
         planned = [self._plan(outgoing, kinds[outgoing.destination]) for outgoing in batch]

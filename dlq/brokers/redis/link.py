@@ -161,7 +161,7 @@ class Link:
     def _explain(self, error: Exception) -> BrokerError:
         if isinstance(error, redis.AuthenticationError):
             return self._refused_login or BrokerError(
-                "Redis refused the user name or password, or wants one."
+                "Redis refused the user name or password, or needs one. Correct the URL."
             )
         if isinstance(error, redis.InvalidResponse):
             return BrokerError(f"{self._place} does not answer as Redis does. Check the port.")

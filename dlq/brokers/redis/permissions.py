@@ -79,7 +79,7 @@ class RedisPermissions(Permissions):
             found += each_of(
                 "collect", "xgroup|create xreadgroup xautoclaim xack" + " xdel" * self._deletes, "key", queue
             )
-            found += each_of("collect", "xgroup|setid", "key", queue, "reporting a gap only once")
+            found += each_of("collect", "xgroup|setid", "key", queue, "reporting trimmed entries only once")
             found += each_of("collect", "xread", "key", queue, "waiting for entries without polling")
             for stream in destinations:
                 found += each_of("requeue", "type xadd xinfo xpending xrange xrevrange", "key", stream)
@@ -113,7 +113,9 @@ class RedisPermissions(Permissions):
         except Rejected as error:
             if permission.action in _TRIES:
                 return not isinstance(error, NotAllowed)
-            return Unknown("It can be asked about only from Redis 7 on, and with eval on this key.")
+            return Unknown(
+                "This can be checked only on Redis 7 or later, with the “eval” permission for this key."
+            )
 
     def grant(self, permissions: Sequence[Permission]) -> str:
         """Put each key's commands in a selector of their own, so that they do not hold for the other keys."""

@@ -76,7 +76,10 @@ class SentinelEndpoint(Endpoint):
         connection = self.connection(
             sentinel, db=0, socket_timeout=patience, socket_connect_timeout=patience, **self._login
         )
-        refusal = BrokerError(f"The Sentinel at {place} refused the password, or wants one.", PASSWORD.name)
+        refusal = BrokerError(
+            f"The Sentinel at {place} refused the password, or needs one. Check the Sentinels' password.",
+            PASSWORD.name,
+        )
         with closing(Link(connection, place, refusal)) as link:
             try:
                 answer = link.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._name)
@@ -85,7 +88,9 @@ class SentinelEndpoint(Endpoint):
                     f"{place} did not answer as a Sentinel, whose port is usually {_PORT}. {error}"
                 ) from None
         if not answer:
-            raise BrokerError(f"The Sentinel at {place} knows no master called “{self._name}”.", MASTER.name)
+            raise BrokerError(
+                f"The Sentinel at {place} knows no master called “{self._name}”. Check the name.", MASTER.name
+            )
         return answer[0].decode(), int(answer[1])
 
 
@@ -130,7 +135,7 @@ class MasterLink(Link):
             if super().call("ROLE")[0] != b"master":
                 self.close()
                 raise BrokerError(
-                    f"Sentinel names {self._place}, which is not a master. A failover may be under way."
+                    f"Sentinel says that {self._place} is the master, but it is a replica. A failover may be under way."
                 )
         self._master = master
 

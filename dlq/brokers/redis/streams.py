@@ -32,7 +32,7 @@ OPTIONS = (
     Option(
         "key_field",
         "Key field",
-        "Entries that share its value are requeued in order. By default, key.",
+        "Entries with the same value in this field are requeued in order. Default: the field named key.",
         per_source=True,
     ),
     Option(

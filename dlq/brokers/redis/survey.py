@@ -28,7 +28,7 @@ def of_list(link: Link, queue: str, first: bool) -> Survey:
     if oldest is not None:
         risk = celery_risk(queue, oldest)
     elif first and not named_for_dead_letters(queue):
-        risk = f"{queue} is an empty Celery queue that is not named for dead letters, like a work queue."
+        risk = f"{queue} may be a work queue: it is an empty Celery queue whose name does not suggest dead letters."
     else:
         risk = ""
     return Survey(risks=(risk,) if risk else ())
@@ -44,11 +44,17 @@ def _other_readers(link: Link, stream: str, own: bytes, deletes: bool, first: bo
             others = [each for each in others if each[b"name"] != streams.CONSUMER.encode()]
         active = any(each[b"idle"] < _ACTIVE_MILLISECONDS for each in others)
         if group[b"name"] == own and (active or (others and doubtful)):
-            yield f"Another consumer reads {stream} in the group {name}, and would miss what we collect."
+            yield (
+                f"Another consumer reads {stream} in the group {name}, and would miss the entries that are "
+                "collected. Choose another group."
+            )
         elif group[b"name"] != own and deletes and (active or (others and first)):
-            yield f"The group {name} reads {stream} too, and would miss the entries that we delete."
+            yield f"The group {name} reads {stream} too, and would miss the entries that are deleted after collecting."
         elif active and doubtful:
-            yield f"The group {name} is reading {stream}, which is not named for dead letters."
+            yield (
+                f"The group {name} is reading {stream}, whose name does not suggest dead letters. It may be "
+                "a work stream."
+            )
 
 
 def active_consumers(link: Link, stream: str, group: bytes) -> list[bytes]:

@@ -9,12 +9,8 @@ from dlq.brokers.redis.link import Link, Rejected, pairs
 from dlq.brokers.risks import celery_risk
 from dlq.brokers.topology import READ_SECONDS, QueueFacts, Topology, failures_in
 
-_UNROUTED_STREAM = (
-    "No stream is named after it or holds its failures. What fails stays pending, or is dropped."
-)
-_UNROUTED_TASKS = (
-    "No queue is named after it or holds its failures. Celery drops failed tasks unless they are captured."
-)
+_UNROUTED_STREAM = "No dead-letter stream was found for it. What fails stays pending, or is dropped."
+_UNROUTED_TASKS = "No dead-letter queue was found for it. Celery drops failed tasks unless they are captured."
 # The queues by which Celery's workers are controlled and watched.
 _CELERY_OWN = (".pidbox", "celeryev.")
 
@@ -42,7 +38,7 @@ def _missing(queues: list[QueueFacts], cut_short: bool) -> Iterator[str]:
     if cut_short:
         yield "The database has too many keys to search in time, so some queues may be missing."
     if unread := sum(queue.depth is None for queue in queues):
-        yield f"{unread:,} of the queues could not be read, so their names alone decide."
+        yield f"{unread:,} of the queues could not be read, so they are judged by their names."
 
 
 def _stream(link: Link, stream: str, options: Mapping[str, str]) -> QueueFacts:

@@ -110,7 +110,9 @@ class Client:
         try:
             yield
         except (exceptions.MessagingEntityNotFoundError, ResourceNotFoundError):
-            raise BrokerError(f"There is nothing named {name} in {self.host}.", "queue") from None
+            raise BrokerError(
+                f"There is no queue, topic or subscription named {name} in {self.host}.", "queue"
+            ) from None
         except _DENIED as error:
             problem = (
                 f"Service Bus refused the login for {name}. Check the key, rights and name: {words_of(error)}"

@@ -54,7 +54,7 @@ class CountingMonitor(Monitor):
         counted = {each.path for each in receivers}
         now = now or [each for each in self._entities.target(path).receivers if each.path in counted]
         if not now:
-            raise BrokerError(f"{destination} is gone.", "queue")
+            raise BrokerError(f"{destination} no longer exists.", "queue")
         sent, lag = sends.take_count(), STATISTICS_LAG * self._client.at_azure
         backlogs = [sends.backlogs.setdefault(each.path.entity, Backlog()) for each in now]
         for backlog, each in zip(backlogs, now, strict=True):
@@ -83,7 +83,7 @@ class CountingMonitor(Monitor):
 
 def _warnings(path: Path, target: Target | None) -> Iterator[str]:
     if not target:
-        yield f"Without the Manage right we cannot see whether {path.name} detects duplicates, so {_NEW_ID}"
+        yield f"{path.name} may drop duplicates, which cannot be checked without the Manage right, so {_NEW_ID}"
         if path.subscription:
             yield f"These are sent to the topic {path.name}, so every subscription of it gets them again."
         return

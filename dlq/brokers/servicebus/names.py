@@ -28,7 +28,7 @@ def parse(path: str) -> Path:
     match = _PATH.fullmatch(path.strip().strip("/"))
     if not match or ".." in path:
         raise BrokerError(
-            f"Service Bus can have nothing named {path}. A dead-letter queue is named like orders{DEAD_LETTERS}, "
+            f"{path} is not a valid name in Service Bus. A dead-letter queue is named like orders{DEAD_LETTERS}, "
             f"or events/Subscriptions/billing{DEAD_LETTERS}.",
             "queue",
         )

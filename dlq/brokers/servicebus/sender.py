@@ -20,7 +20,7 @@ NO_WAY_BACK = "Service Bus lets nobody send to {}. Requeue the entries, or expor
 # Service Bus closes an idle connection after four minutes, and a send on it would have an unknown outcome.
 _IDLE_SECONDS = 60
 _LEAST_SECONDS = 5  # No send starts with less time left for its answer.
-_NOT_SENT = Result("refused", "Service Bus was too slow or failed, so the message was not sent.")
+_NOT_SENT = Result("refused", "Service Bus failed or did not answer in time, so the message was not sent.")
 _UNSETTLED = Result("unknown", "Service Bus did not confirm the message in time.")
 _REFUSALS = (
     exceptions.ServiceBusQuotaExceededError,
@@ -119,7 +119,7 @@ def look_up(client: Client, destination: str) -> Target | None:
         return None
     wanted = [each for each in target.receivers if each.path.entity.lower() == path.entity.lower()]
     if path.subscription and not wanted:
-        raise BrokerError(f"There is nothing named {destination} in {client.host}.", "queue")
+        raise BrokerError(f"There is no queue or topic named {destination} in {client.host}.", "queue")
     if not target.receivers:
         raise BrokerError(
             f"The topic {path.name} has no subscription, so it would drop the message.", "queue"

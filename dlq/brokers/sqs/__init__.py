@@ -41,7 +41,8 @@ class SQS(Broker):
         Option(
             "visibility_seconds",
             "Visibility time-out",
-            f"Seconds until what a crashed collector held is delivered again. Default: {VISIBILITY_SECONDS}.",
+            "If a collector crashes, its messages are delivered again after this many seconds. Default: "
+            f"{VISIBILITY_SECONDS}.",
             per_source=True,
         ),
     )

@@ -12,6 +12,7 @@ from botocore.config import Config
 
 from dlq.brokers import aws
 from dlq.brokers.base import CONNECT_SECONDS, BrokerError
+from triage.core import wording
 
 BATCH = 10  # the most messages that one call takes
 PARALLEL_CALLS = 10
@@ -98,7 +99,9 @@ class Client:
     def queue_url(self, queue: str) -> str:
         match = _QUEUE.fullmatch(queue)
         if not match:
-            raise BrokerError(f"There is no queue named {queue}; SQS allows no such name.", "queue")
+            raise BrokerError(
+                f"{queue} is not a valid queue name. Give the name, URL or ARN of an SQS queue.", "queue"
+            )
         if match[1] not in (None, self.region):
             raise BrokerError(f"The queue {queue} is not in this source's region, {self.region}.", "queue")
         owner = {"QueueOwnerAWSAccountId": account} if (account := _account(match) or self.account) else {}
@@ -114,15 +117,21 @@ class Client:
                 f"SQS in {self.region} did not answer. Check the network, the region and any endpoint."
             )
         if not isinstance(failure, exceptions.ClientError):
-            return BrokerError(f"The AWS client failed ({type(failure).__name__}).")
+            return BrokerError(
+                f"The request to SQS could not be made ({wording.of_exception(failure)}). Check the "
+                "connection's settings and this server's AWS configuration."
+            )
         error = failure.response.get("Error", {})
         code = error.get("Code", "")
         if code in _MISSING:
             return BrokerError(
-                f"There is no queue named {queue} in {self.region}, or we may not see it.", "queue"
+                f"There is no queue named {queue} in {self.region}, or these credentials may not see it.",
+                "queue",
             )
         if code in _BAD_CREDENTIALS:
-            return BrokerError(f"AWS refused the credentials ({code}).")
+            return BrokerError(
+                f"AWS refused the credentials ({code}). Check that the keys are right and still valid."
+            )
         if code.startswith("AccessDenied"):
             permission = f"sqs:{failure.operation_name.removesuffix('Batch')}"
             return NotAllowed(

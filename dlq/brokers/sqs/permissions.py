@@ -11,7 +11,9 @@ from dlq.brokers.sqs.client import Client, NotAllowed
 from dlq.brokers.sqs.monitor import queue_name
 
 _LOOK = "GetQueueUrl GetQueueAttributes"
-_BY_USE = Unknown("AWS tells this only by taking or sending a message. IAM's policy simulator can test it.")
+_BY_USE = Unknown(
+    "This cannot be checked without taking or sending a message. IAM's policy simulator can test it."
+)
 
 
 class SQSPermissions(Permissions):
@@ -27,7 +29,10 @@ class SQSPermissions(Permissions):
             self._account = attributes["QueueArn"].split(":")[4]
         found = self._each("watch", _LOOK, self._queue)
         found += self._each(
-            "watch", "ListDeadLetterSourceQueues", self._queue, "the origin of messages that name none"
+            "watch",
+            "ListDeadLetterSourceQueues",
+            self._queue,
+            "finding the origin of messages that do not name it",
         )
         found += self._each("collect", "ReceiveMessage DeleteMessage ChangeMessageVisibility", self._queue)
         for queue in destinations:
@@ -54,7 +59,7 @@ class SQSPermissions(Permissions):
             if error.field != "queue":
                 raise
             if not url and action != "GetQueueUrl":
-                return Unknown("It can be tried only once sqs:GetQueueUrl works.")
+                return Unknown("This cannot be checked until sqs:GetQueueUrl is granted.")
             return False if isinstance(error, NotAllowed) else Unknown(str(error))
         return True
 

@@ -129,13 +129,15 @@ def _entry(place: int, outgoing: Outgoing, queue: Queue) -> Entry:
     message = outgoing.message
     body = _text(message.body)
     if not body:
-        raise UnfitError("SQS takes only a body of text: not empty, and without control characters.")
+        raise UnfitError(
+            "SQS takes only a body of text: not empty, and without control characters. Edit the body."
+        )
     headers = message.headers
     if len(headers) > MAX_ATTRIBUTES or len({header.name for header in headers}) < len(headers):
         raise UnfitError(f"SQS takes at most {MAX_ATTRIBUTES} attributes, each under a name of its own.")
     size = len(message.body or b"") + sum(map(_size, headers))
     if size > queue.max_bytes:
-        raise UnfitError(f"The message has {size:,} bytes, and the queue takes {queue.max_bytes:,}.")
+        raise UnfitError(f"The message has {size:,} bytes, and the queue takes at most {queue.max_bytes:,}.")
     # Without room for our header, a bounce is still known by the id that SQS gives this send.
     ours = Header(ATTEMPT_HEADER, outgoing.attempt.encode(), "sqs:String")
     if len(headers) < MAX_ATTRIBUTES and size + _size(ours) <= queue.max_bytes:
@@ -163,7 +165,10 @@ def _system_fields(outgoing: Outgoing, queue: Queue) -> dict[str, Any]:
 
 def _attribute(header: Header) -> dict[str, Any]:
     if not header.value or not _ATTRIBUTE_NAME.fullmatch(header.name):
-        raise UnfitError(f"SQS takes no attribute named {header.name!r}, or none that is empty.")
+        raise UnfitError(
+            f"SQS cannot carry the header {header.name!r}: its name is not allowed, or its value is empty. "
+            "Edit or remove it."
+        )
     kind = _data_type(header)
     if kind.startswith("Binary"):
         return {"DataType": kind, "BinaryValue": header.value}

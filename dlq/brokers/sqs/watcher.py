@@ -30,7 +30,10 @@ class QueueWatcher(Watcher):
 
     def price(self) -> Price:
         if redrive_policy(self._client.attributes(self._url)):
-            words = "Each look counts as a receive, and this queue's redrive policy moves a message on after too many."
+            words = (
+                "Each sample counts as a receive, and this queue's redrive policy moves a message to "
+                "another queue after too many."
+            )
             return Price(words, refused=True)
         return Price(
             "The messages are hidden from any consumer for a few seconds, and their receive count rises."

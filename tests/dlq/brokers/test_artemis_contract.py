@@ -169,7 +169,7 @@ def test_the_printed_grant_is_what_a_login_needs(rig):
     broker = as_login(rig, "dlq-triage")
     held, grant = checked(broker, [rig.origin])
     assert [each.action for each, answer in held.items() if answer is False] == ["manage"]
-    with pytest.raises(BrokerError, match="needs manage"):
+    with pytest.raises(BrokerError, match="needs the “manage” permission"):
         broker.check()
     for setting in ElementTree.fromstring(f"<all>{grant}</all>"):
         rig.server.allow(setting.get("match"), "dlq-triage", [each.get("type") for each in setting])
@@ -189,7 +189,7 @@ def test_a_login_that_can_change_nothing_can_watch(rig):
     }
     for address in sorted(settings, key=lambda address: address.startswith("mops.")):
         if address == "mops.broker.listQueues":
-            with pytest.raises(BrokerError, match="needs view"):
+            with pytest.raises(BrokerError, match="needs the “view” permission"):
                 broker.check()
         rig.server.allow(address, "nobody", settings[address])
     with closing(broker.watcher()) as watcher, closing(Management(broker.endpoint)) as management:

@@ -150,4 +150,4 @@ def test_a_paused_source_is_warned_before_retention_reaches_its_records(apache_k
         )
         rig.producer.flush(30)
     survey_now()
-    assert "1 of them in the last quarter" in alerts()["retention"]
+    assert "1 of which have used up three quarters" in alerts()["retention"]

@@ -148,8 +148,8 @@ def test_a_stream_is_refused_only_where_collecting_would_take_from_its_readers(r
     rig = redis_stream_rig
     rig.dead_letter([b"one"])
     rig.client.xreadgroup("inspectors", "sam", {rig.queue: ">"})
-    refused(api, rig, "not named for dead letters", queue=rig.origin)
-    refused(api, rig, "entries that we delete", options={"collected": "delete"})
+    refused(api, rig, "does not suggest dead letters", queue=rig.origin)
+    refused(api, rig, "deleted after collecting", options={"collected": "delete"})
     refused(api, rig, "in the group inspectors", options={"group": "inspectors"})
     connect(api, rig)
     survey_now()
@@ -167,10 +167,10 @@ def test_a_topic_is_refused_if_it_is_a_work_topic_or_its_group_is_an_application
         theirs.subscribe([rig.origin, rig.queue])
         wait_for(lambda: theirs.poll(0.1) or theirs.assignment())
         refused(api, rig, f"{group} is reading", queue=rig.origin)
-        refused(api, rig, "is an application's", options={"group": group})
+        refused(api, rig, "An application uses", options={"group": group})
         connect(api, rig)
     rig.dead_letter([b"one"])  # The origin's group now has offsets, and no members.
-    refused(api, rig, "is an application's", name="other", queue=rig.origin, options={"group": rig.group})
+    refused(api, rig, "An application uses", name="other", queue=rig.origin, options={"group": rig.group})
 
 
 def test_an_sqs_queue_is_refused_if_it_redrives_delays_or_has_messages_in_flight(sqs_rig, api):
