@@ -6,8 +6,10 @@ import pytest
 import requests
 from django.contrib.sessions.models import Session
 from django.test import Client
+from django.utils import timezone
 from joserfc import jwt
 
+from tests.servers.forms import form_in
 from tests.triage.access.provider import CLIENT_ID, CLIENT_SECRET, Provider, new_key
 from triage.access import tokens
 from triage.access.models import AuditRecord, User
@@ -34,9 +36,9 @@ def configured(settings, provider):
 def authorize(provider):
     """Go to the provider as the person with these claims, and return where it sends them back to."""
 
-    def visit(client, **claims):
+    def visit(client, page="/runbooks/", **claims):
         provider.claims = {"sub": "1", "preferred_username": "kim", "groups": ["staff"]} | claims
-        there = client.get("/login/sso/?next=/runbooks/").url
+        there = client.get("/login/sso/", {"next": page}).url
         return requests.get(there, allow_redirects=False, timeout=5).headers["Location"]
 
     return visit
@@ -51,6 +53,22 @@ def test_the_code_flow_logs_in_with_pkce(client, authorize, trail):
     assert "kim, with the operator role" in client.get("/account/").text
     assert client.session.get_expiry_age() == pytest.approx(12 * 3600, abs=600)
     assert trail() == [("single sign-on", "user.create", "user:kim"), ("kim", "login", "user:kim")]
+
+
+@pytest.mark.parametrize("base_path", ["", "/ops/dlq"])
+def test_a_half_written_form_outlives_its_login_a_failed_try_and_another_tab(authorize, settings, base_path):
+    settings.BASE_PATH = base_path
+    client, page = Client(enforce_csrf_checks=True), f"{base_path}/runbooks/new/?title=x"
+    client.get(authorize(client, groups=["sre"]))
+    form = form_in(client.get(page), "body")
+    Session.objects.update(expire_date=timezone.now())
+    login = client.get(form.send(title="Failover", body="Half a thought").url)
+    assert "Log in to return to what you typed" in login.text
+    refusal = authorize(client, form_in(login, "next").values["next"][0]).replace("code=", "error=")
+    again = form_in(client.get(refusal), "next").values["next"][0]
+    this_tab, other_tab = (authorize(client, each, groups=["sre"]) for each in (again, "/sources/"))
+    assert [client.get(each).url for each in (other_tab, this_tab)] == [f"{base_path}/sources/", page]
+    assert "Half a thought" in client.get(page).text
 
 
 def test_groups_are_read_at_each_login_and_no_group_means_no_entry(client, authorize, trail):

@@ -105,6 +105,29 @@ def test_a_page_leads_to_its_runbook_and_on_without_leaving_the_path(
     assert description.value.json()["servers"] == [{"url": PATH}]
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("how", ["sent", "noticed by the page"])
+def test_a_half_written_runbook_outlives_its_login(company, proxy, visitor, how):
+    page, title = visitor, unique("draft")
+    page.on("dialog", lambda dialog: dialog.accept())
+    log_in(page, company, "/runbooks/new/")
+    page.get_by_label("Title").fill(title)
+    page.locator("#id_body").fill("Half a thought")
+    company.sql("UPDATE django_session SET expire_date = now() RETURNING 1")
+    if how == "sent":
+        page.get_by_role("button", name="Save").click()
+        page.get_by_role("link", name="single sign-on").click()
+        expect(page.get_by_role("alert")).to_contain_text("What you typed is back in the form")
+    else:
+        with page.context.expect_page() as opened:
+            page.get_by_role("link", name="Log in again in a new tab").click()
+        opened.value.get_by_role("link", name="single sign-on").click()
+        expect(opened.value).to_have_url(f"{company.base_url}/")
+    expect(page.locator("#id_body")).to_have_value("Half a thought")
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("heading", name=title)).to_be_visible()
+
+
 def test_sdks_and_the_client_reach_it_under_the_path(company, proxy):
     service = company.api("POST", "services", json={"name": unique("shop")}).json()
     trust = dict.fromkeys(("SSL_CERT_FILE", "OTEL_EXPORTER_OTLP_CERTIFICATE"), str(company.certificates.ca))

@@ -43,11 +43,13 @@ def login(request: HttpRequest) -> HttpResponse:
     return enter(request, user, "password", destination(request))
 
 
-def login_page(request: HttpRequest, form: LoginForm, error: str = "", status: int = 200) -> HttpResponse:
+def login_page(
+    request: HttpRequest, form: LoginForm, error: str = "", status: int = 200, to: str = ""
+) -> HttpResponse:
     context = {
         "form": form,
         "error": error,
-        "next": destination(request),
+        "next": to or destination(request),
         "sso": bool(settings.OIDC_ISSUER),
         "needs_setup": not accounts.admins().exists(),
     }
@@ -58,7 +60,7 @@ def enter(request: HttpRequest, user: User, method: str, to: str = "/") -> HttpR
     if not user.actor.has_somewhere(Role.VIEWER):
         refused(request, f"user:{user.username}", "no role")
         return login_page(
-            request, LoginForm(), "You have no role here. Ask an admin to add you to a team.", 403
+            request, LoginForm(), "You have no role here. Ask an admin to add you to a team.", 403, to
         )
     auth.login(request, user)
     audit.record(

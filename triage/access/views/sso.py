@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 from django.conf import settings
 from django.contrib import auth
@@ -17,6 +18,10 @@ from triage.access.roles import public
 from triage.access.views.login import destination, enter, login_page, refused
 from triage.core.problems import Problem
 
+# Several tabs can be at the provider at once, so each login's state is kept with the page that it returns to.
+_RETURNS = "pages_after_sso"
+_MOST_TABS = 10
+
 
 @public
 @never_cache
@@ -28,7 +33,10 @@ def start(request: HttpRequest) -> HttpResponse:
         response = oidc.start(request)
     except Problem as problem:
         return login_page(request, LoginForm(), problem.detail, 503)
-    request.session["after_sso"] = destination(request)
+    [state] = parse_qs(urlsplit(response["Location"]).query)["state"]
+    request.session[_RETURNS] = [[state, destination(request)], *request.session.get(_RETURNS, [])][
+        :_MOST_TABS
+    ]
     return response
 
 
@@ -38,29 +46,34 @@ def start(request: HttpRequest) -> HttpResponse:
 def callback(request: HttpRequest) -> HttpResponse:
     if not settings.OIDC_ISSUER:
         raise Http404
+    to = dict(request.session.get(_RETURNS, [])).get(request.GET.get("state"), "/")
     try:
         claims = oidc.finish(request)
     except Problem as problem:
-        return login_page(request, LoginForm(), problem.detail, 401)
+        return login_page(request, LoginForm(), problem.detail, 401, to)
     try:
         groups = oidc_groups.groups_of(claims)
     except oidc_groups.NotStated as cause:
-        return _refuse(request, claims, str(cause), "Your role cannot be checked, and was not changed")
+        return _refuse(request, claims, to, str(cause), "Your role cannot be checked, and was not changed")
     user = oidc.account_for(claims, groups)
     if not user:
         auth.logout(request)  # a session that was theirs has just been deleted, and cannot be saved
-        return _refuse(request, claims, oidc_groups.why_no_role(claims))
+        return _refuse(request, claims, to, oidc_groups.why_no_role(claims))
     if not user.is_active:
-        return _refuse(request, claims, "this account is disabled")
-    response = enter(request, user, "single sign-on", request.session.pop("after_sso", "/"))
+        return _refuse(request, claims, to, "this account is disabled")
+    response = enter(request, user, "single sign-on", to)
     # A fixed time: a number of seconds would start again whenever the session is written to.
     request.session.set_expiry(timezone.now() + timedelta(seconds=settings.OIDC_SESSION_SECONDS))
     return response
 
 
 def _refuse(
-    request: HttpRequest, claims: dict[str, Any], reason: str, heading: str = "You have no access here"
+    request: HttpRequest,
+    claims: dict[str, Any],
+    to: str,
+    reason: str,
+    heading: str = "You have no access here",
 ) -> HttpResponse:
     known = User.objects.filter(issuer=claims["iss"], subject=claims["sub"]).first()
     refused(request, f"user:{known.username if known else oidc.name_of(claims)}", reason)
-    return login_page(request, LoginForm(), f"{heading}: {reason}. Ask an admin.", 403)
+    return login_page(request, LoginForm(), f"{heading}: {reason}. Ask an admin.", 403, to)
