@@ -1,8 +1,8 @@
 """Carrying a form out once, even if a reload or a double tap sends it again.
 
 Every form is safe from a double tap. One that must never be repeated, even by a later reload, adds
-`{% submission_key %}`. A form counts as carried out when its view redirects, or returns `completed(response)`.
-A refused form can be sent again.
+`{% submission_key %}`. A form counts as carried out when its view redirects without adding an error message,
+or returns `completed(response)`. A refused form can be sent again.
 """
 
 import base64
@@ -10,10 +10,12 @@ import json
 import time
 from collections.abc import Callable
 from datetime import timedelta
+from typing import cast
 
 from cryptography.fernet import Fernet
 from django.conf import settings
 from django.contrib import messages
+from django.contrib.messages.storage.base import BaseStorage
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
 from django.utils import timezone
@@ -71,8 +73,9 @@ class SubmitOnce:
         if earlier := _claim(digest):
             return _repeat(request, earlier, cipher)
         claim = Submission.objects.filter(digest=digest)
+        errors_before = _count_errors(request)
         response = self.get_response(request)
-        if _carried_out(response):
+        if _carried_out(response) and _count_errors(request) == errors_before:
             answer = json.dumps([response.status_code, dict(response.headers), response.text])
             claim.update(answer=cipher.encrypt(answer.encode()).decode(), at=timezone.now())
         else:
@@ -115,6 +118,14 @@ def _claim(digest: str) -> Submission | None:
         if found.answer != _UNANSWERED or timezone.now() - found.at > _WAIT_FOR_ANSWER:
             return found
         time.sleep(0.05)
+
+
+def _count_errors(request: HttpRequest) -> int:
+    """Count the error messages that wait for the next page, and leave them waiting."""
+    waiting = cast(BaseStorage, messages.get_messages(request))
+    count = sum(message.level == messages.ERROR for message in waiting)
+    waiting.used = False
+    return count
 
 
 def _carried_out(response: HttpResponse) -> bool:

@@ -14,7 +14,7 @@ from django.test import Client
 from tests.servers.forms import form_in
 from tests.servers.people import logged_in
 from triage.access import jobs
-from triage.access.models import AuditRecord, Link, Submission, Token
+from triage.access.models import AuditRecord, Link, Submission, Token, User
 from triage.alerts.models import Silence
 from triage.errors.models import Service
 
@@ -85,6 +85,15 @@ def test_a_refused_form_can_be_sent_again(admin):
     assert form.send(reason="deploying", service="billing").status_code == 200
     Service.objects.create(name="billing")
     assert form.send(reason="deploying", service="billing").status_code == 302
+
+
+def test_a_double_tap_on_a_refused_button_repeats_the_refusal_and_claims_nothing(admin):
+    form = form_in(admin.get(f"/users/{User.objects.get().pk}/"), "/link/")
+    form.action = form.action.replace("/link/", "/remove/")
+    form.send()
+    page = admin.get(form.send().url).text
+    assert page.count('class="notice danger"') == 1 and "carried out" not in page
+    assert User.objects.exists() and not Submission.objects.exists()
 
 
 def test_asking_twice_for_a_reset_leaves_the_mailed_link_working(client, dana, settings):
