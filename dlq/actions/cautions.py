@@ -58,8 +58,8 @@ class Caution:
 def about_causes(scope: Scope, groups: list[Group], idempotent: bool, edited: bool) -> Iterator[Caution]:
     for group in groups[:MOST_GROUPS]:
         last_seen = group.exact_last_seen
-        if (quiet := timezone.now() - last_seen) < STILL_HAPPENING:
-            yield Caution("still_happening", _still_happening(scope, group, last_seen, quiet))
+        if timezone.now() - last_seen < STILL_HAPPENING:
+            yield Caution("still_happening", _still_happening(scope, group, last_seen))
     if not edited:
         for name in dict.fromkeys(group.error_class for group in groups):
             if warning := ADVICE[ErrorClass(name)].requeue_warning:
@@ -68,9 +68,9 @@ def about_causes(scope: Scope, groups: list[Group], idempotent: bool, edited: bo
         yield Caution("timed_out", "These failed by a time-out, so the work may already have been done.")
 
 
-def _still_happening(scope: Scope, group: Group, last_seen: datetime, quiet: timedelta) -> str:
+def _still_happening(scope: Scope, group: Group, last_seen: datetime) -> str:
     release = f", in release {group.last_release}" if group.last_release else ""
-    seen = f"last seen {amounts.duration(quiet)} ago{release}"
+    seen = f"last seen {amounts.ago(last_seen)}{release}"
     if changes_since := changes.markers(last_seen, scope=scope):
         return f"“{group.title}” may still be happening: {seen}, and not since {changes_since[-1][1]}."
     return f"“{group.title}” is still happening: {seen}."

@@ -12,7 +12,7 @@ from dlq.actions.models import Kind
 from dlq.payloads import edit as edits
 from dlq.repairs import queries as repair_queries
 from triage.access.roles import Actor, Role
-from triage.core import sql, validation
+from triage.core import amounts, sql, validation
 from triage.core.problems import Problem, invalid
 
 MOST_IDS = 100_000
@@ -103,7 +103,9 @@ class ActionRequest(validation.Settings):
     def check_start(self) -> None:
         now = timezone.now()
         if self.start_at and not now - _PAST_START <= self.start_at <= now + FURTHEST_START:
-            detail = f"start_at: give a time within the next year. It is now {now:%Y-%m-%d %H:%M} UTC."
+            detail = (
+                f"start_at: give a time within the next year. It is now {amounts.clock_time(now, year=True)}."
+            )
             raise Problem(detail, field="start_at")
 
     def check(self, actor: Actor) -> None:

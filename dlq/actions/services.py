@@ -27,7 +27,7 @@ from dlq.sources import queries as source_queries
 from triage.access import audit
 from triage.access.roles import Actor, Role
 from triage.access.scope import EVERYTHING
-from triage.core import sql
+from triage.core import amounts, sql
 from triage.core.problems import Problem, invalid
 
 
@@ -223,7 +223,7 @@ def doubt_restored_entries(actor: Actor, restored_at: datetime, **signal: Any) -
         transitions.move(action, Move.CANCEL if action.sends else Move.PAUSE, reason)
         Action.objects.filter(pk=action.pk).update(wake_at=Now())
     note = (
-        f"This database was restored from a backup (noticed {restored_at:%Y-%m-%d %H:%M} UTC). "
+        f"This database was restored from a backup (noticed {amounts.clock_time(restored_at)}). "
         "The original may have sent this entry after the backup was made."
     )
     request = ActionRequest(action=Kind.MARK_UNKNOWN, note=note)

@@ -19,6 +19,7 @@ from dlq.entries.models import Revision
 from dlq.files import messages
 from dlq.wire.message import FailureInfo, Message
 from triage.access.scope import EVERYTHING
+from triage.core import amounts
 from triage.diagnosis.types import Error
 
 _PROPERTY = "_history"
@@ -127,7 +128,7 @@ def with_history_of(stored: Message, message: Message) -> Message:
 def in_words(steps: Sequence[NoteRecord]) -> str:
     """Describe each step in a line, for people who read a spreadsheet."""
     return "\n".join(
-        f"{step.at:%Y-%m-%d %H:%M:%S} UTC, {step.actor}: {step.kind}"
+        f"{amounts.clock_time(step.at, seconds=True, year=True)}, {step.actor}: {step.kind}"
         + (f", {step.outcome}" if isinstance(step, AttemptRecord) else "")
         + (f". {step.note}" if step.note else "")
         for step in sorted(steps, key=lambda step: step.at.timestamp())

@@ -77,7 +77,7 @@ class Report:
 
     @property
     def period(self) -> str:
-        return f"{self.start:%d %b %Y %H:%M} to {self.end:%d %b %Y %H:%M} UTC"
+        return f"{clock_time(self.start, year=True)} to {clock_time(self.end, year=True)}"
 
     @property
     def markdown(self) -> str:

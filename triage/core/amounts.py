@@ -31,11 +31,17 @@ def exact_duration(span: timedelta | float | None) -> str:
     return " ".join(parts[:2]).strip() or "0 s"
 
 
-def clock_time(at: datetime, *, seconds: bool = False) -> str:
-    """Write a time as "2 Jan 03:02 UTC", with its year if that is not this year."""
+def clock_time(at: datetime, *, seconds: bool = False, year: bool = False) -> str:
+    """Write a time as "2 Jan 03:02 UTC". This year is left out, unless `year` asks for it in text that is kept."""
     at = at.astimezone(UTC)
-    year = "" if at.year == datetime.now(UTC).year else f" {at.year}"
-    return f"{at.day} {at:%b}{year} {at:%H:%M}{f':{at:%S}' if seconds else ''} UTC"
+    day = f"{at.day} {at:%b}" + f" {at.year}" * (year or at.year != datetime.now(UTC).year)
+    return f"{day} {at:%H:%M}{f':{at:%S}' if seconds else ''} UTC"
+
+
+def ago(at: datetime) -> str:
+    """Write a past time as "5 min ago, at 2 Jan 03:02:10 UTC", for text that no browser keeps up to date."""
+    seconds = max(0, int((datetime.now(UTC) - at).total_seconds()))
+    return f"{duration(seconds)} ago, at {clock_time(at, seconds=True)}"
 
 
 def figure(value: float) -> str:

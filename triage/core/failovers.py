@@ -10,7 +10,7 @@ from django.db import transaction
 from django.dispatch import Signal
 from django.utils import timezone
 
-from triage.core import sql
+from triage.core import amounts, sql
 from triage.core.models import Timeline
 
 log = structlog.get_logger()
@@ -52,7 +52,7 @@ def latest() -> Timeline | None:
 def describe_doubt(after: datetime) -> str:
     return (
         "PostgreSQL failed over to a standby that was not synchronous, so what was recorded after "
-        f"{after:%Y-%m-%d %H:%M:%S} UTC may be missing."
+        f"{amounts.clock_time(after, seconds=True)} may be missing."
     )
 
 

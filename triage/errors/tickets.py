@@ -5,6 +5,7 @@ from urllib.parse import SplitResult, parse_qsl, quote, urlencode, urlsplit
 
 from django.conf import settings
 
+from triage.core import amounts
 from triage.core.problems import invalid
 from triage.diagnosis.types import class_name
 from triage.errors import active_rules
@@ -58,7 +59,8 @@ def _new_ticket_url(tracker: LinkTemplate, group: Group) -> str:
     lines = (
         f"Class: {class_name(group.error_class)}",
         f"Entries waiting: {group.exact_depth:,}. Error events: {group.exact_events:,}.",
-        f"First seen {group.first_seen:%Y-%m-%d %H:%M} UTC, last seen {group.exact_last_seen:%Y-%m-%d %H:%M} UTC.",
+        f"First seen {amounts.clock_time(group.first_seen, year=True)}, "
+        f"last seen {amounts.clock_time(group.exact_last_seen, year=True)}.",
         f"Details: {settings.BASE_URL}{group.get_absolute_url()}",
     )
     filled = (active_rules.masker().text(group.title)[:TITLE_CHARACTERS], "\n\n".join(lines))

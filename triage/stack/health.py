@@ -13,7 +13,7 @@ from django.db.migrations.recorder import MigrationRecorder
 from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
 
-from triage.core import failovers, sql
+from triage.core import amounts, failovers, sql
 from triage.core.postgresql.base import STANDBY, current
 from triage.core.problems import DATABASE_DOWN
 from triage.core.queries import heartbeats
@@ -125,7 +125,7 @@ def standby() -> Check:
     unsynchronised = "Not synchronous: a failover can lose the last commits" if standbys else "None seen"
     detail, warning = "Synchronous" if is_synchronous else unsynchronised, ""
     if (last := failovers.latest()) and last.failed_over_at:
-        detail += f". Last failover: {last.failed_over_at:%Y-%m-%d %H:%M} UTC"
+        detail += f". Last failover: {amounts.clock_time(last.failed_over_at)}"
         if last.in_doubt_after and timezone.now() - last.failed_over_at < FAILOVER_SHOWN_FOR:
             warning = failover_advice(last.in_doubt_after)
     return Check("Standby", True, detail, warning=warning)
@@ -155,7 +155,7 @@ def migrations() -> Check:
 
 def live() -> Check:
     noticed = restores.restored_at()
-    detail = f"A restored copy, inert since {noticed:%Y-%m-%d %H:%M} UTC" if noticed else "The live database"
+    detail = f"A restored copy, inert since {amounts.clock_time(noticed)}" if noticed else "The live database"
     return Check(
         "Live state", noticed is None, detail, f"This is a restored copy. {restores.EFFECT} {restores.ADVICE}"
     )
@@ -177,8 +177,7 @@ def heartbeat(role: str) -> Check:
     beat = heartbeats().get(role)
     if beat is None:
         return Check(role.title(), False, "Never seen", advice)
-    age = timezone.now() - beat
-    return Check(role.title(), age < SILENCE, f"Last seen {max(age.total_seconds(), 0):,.0f} s ago", advice)
+    return Check(role.title(), timezone.now() - beat < SILENCE, f"Last seen {amounts.ago(beat)}", advice)
 
 
 def wake_ups() -> Check:

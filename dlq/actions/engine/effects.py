@@ -19,6 +19,7 @@ from dlq.actions.models import Action, Kind, Wave
 from dlq.actions.transitions import Move
 from dlq.brokers.base import BrokerError
 from dlq.entries import order
+from triage.core import amounts
 
 # Then other actions get a turn. A pause and the kill switch are checked for each batch.
 _OVERLAP_SECONDS = 1
@@ -97,7 +98,7 @@ def _rest(action: Action) -> None:
     """Do without a worker: until the action's time to start or, if it is not active, until somebody asks."""
     wake_at = action.start_at if action.active else None
     if wake_at:
-        transitions.move(action, Move.SCHEDULE, f"It starts at {wake_at:%Y-%m-%d %H:%M:%S} UTC.")
+        transitions.move(action, Move.SCHEDULE, f"It starts at {amounts.clock_time(wake_at, seconds=True)}.")
     Action.objects.filter(pk=action.pk).update(wake_at=wake_at)
 
 

@@ -18,6 +18,7 @@ from dlq.sources.models import Source
 from dlq.wire.message import FailureInfo, Message
 from triage.access.roles import Role, actor_of, requires
 from triage.access.scope import Scope
+from triage.core import amounts
 from triage.core.problems import Problem
 from triage.ui import refusals
 
@@ -60,7 +61,7 @@ def _suggestion(entry: Entry, message: Message, info: FailureInfo, options: dict
     values = {
         "error": info.error.message if info.error else "",
         "origin": info.origin,
-        "time": f"{info.failed_at:%Y-%m-%d %H:%M:%S} UTC" if info.failed_at else "",
+        "time": amounts.clock_time(info.failed_at, seconds=True, year=True) if info.failed_at else "",
         "tries": "" if info.deliveries is None else str(info.deliveries),
     }
     mapping = [

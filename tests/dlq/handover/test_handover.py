@@ -90,7 +90,7 @@ def test_secrets_markup_and_the_admins_audit_records_stay_out(night, viewer):
 
 def test_an_earlier_period_shows_nothing_of_today(night, viewer):
     told = sections(viewer, "?start=2020-01-01T00:00&end=2020-01-02T08:00")
-    assert "01 Jan 2020 00:00 to 02 Jan 2020 08:00 UTC" in told["head"]
+    assert "1 Jan 2020 00:00 UTC to 2 Jan 2020 08:00 UTC" in told["head"]
     assert [told[name].strip() for name in ("What fired", "Causes")] == ["No alert fired.", "Nothing failed."]
     assert "skip" not in told["Who did what"]
     assert told["What remained at its end"].strip() == "- No depths were recorded at that time."

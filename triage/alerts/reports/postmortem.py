@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from django.conf import settings
 
@@ -11,7 +11,7 @@ from triage.alerts import queries
 from triage.alerts.models import Alert, Incident, Step
 from triage.alerts.reports import details
 from triage.alerts.sources import PastAction
-from triage.core.amounts import exact_duration
+from triage.core.amounts import clock_time, exact_duration
 from triage.core.markdown import code_span
 from triage.diagnosis.types import class_name
 from triage.errors import active_rules
@@ -28,7 +28,7 @@ def draft(scope: Scope, incident: Incident) -> str:
         "Summary": _summary(scope, incident, alerts),
         "Causes, at their peak": _causes(causes),
         "Counts by outcome": _outcomes(actions),
-        "Timeline (UTC)": _timeline(details.timeline(scope, incident, actions, causes)),
+        "Timeline": _timeline(details.timeline(scope, incident, actions, causes)),
         **{title: iter(["To be written."]) for title in _TO_WRITE},
     }
     parts = [f"## {title}\n\n" + ("\n".join(lines) or "None.") for title, lines in sections.items()]
@@ -37,10 +37,6 @@ def draft(scope: Scope, incident: Incident) -> str:
 
 def _text(text: str) -> str:
     return code_span(active_rules.masker().text(text))
-
-
-def _time(at: datetime) -> str:
-    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
 
 
 def _span(span: timedelta | None, otherwise: str) -> str:
@@ -53,7 +49,7 @@ def _summary(scope: Scope, incident: Incident, alerts: Sequence[Alert]) -> Itera
     resolved = incident.lasted if incident.state == Incident.State.RESOLVED else None
     yield f"- State: {incident.state}. {_text(incident.ending)}".rstrip()
     yield f"- Severity: {incident.severity}"
-    yield f"- Began: {_time(incident.opened_at)} UTC"
+    yield f"- Began: {clock_time(incident.opened_at, seconds=True, year=True)}"
     yield f"- Time to acknowledge: {_span(incident.time_to_acknowledge, 'nobody acknowledged it')}"
     yield f"- Time to resolve: {_span(resolved, 'it has not been resolved')}"
     yield f"- Pages: {queries.steps(scope).filter(incident=incident, kind=Step.Kind.PAGED).count():,}"
@@ -81,4 +77,4 @@ def _outcomes(actions: Sequence[PastAction]) -> Iterator[str]:
 def _timeline(lines: Sequence[details.Line]) -> Iterator[str]:
     for line in lines:
         by = f" by {code_span(line.actor)}" if line.actor else ""
-        yield f"- {_time(line.at)} **{line.what}**{by} {code_span(line.text)}".rstrip()
+        yield f"- {clock_time(line.at, seconds=True)} **{line.what}**{by} {code_span(line.text)}".rstrip()

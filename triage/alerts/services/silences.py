@@ -14,7 +14,7 @@ from triage.alerts import checks, queries, store
 from triage.alerts.checks import Name, Note
 from triage.alerts.conditions import CONDITIONS
 from triage.alerts.models import Incident, Silence, Step, override_name
-from triage.core import validation
+from triage.core import amounts, validation
 from triage.core.problems import invalid
 from triage.errors import active_rules
 
@@ -55,7 +55,7 @@ def start(actor: Actor, wanted: SilenceSettings) -> Silence:
         until=now + timedelta(minutes=wanted.minutes),
     )
     if incident:
-        words = f"Until {silence.until:%Y-%m-%d %H:%M} UTC. {silence.reason}"
+        words = f"Until {amounts.clock_time(silence.until, year=True)}. {silence.reason}"
         Step.objects.create(incident=incident, kind=Step.Kind.SILENCED, actor=actor.name, text=words)
     audit.record(
         actor,

@@ -11,6 +11,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from msgspec import UNSET, Struct, UnsetType
 
+from triage.core.amounts import clock_time
 from triage.diagnosis.types import class_name
 
 TIMEOUT_SECONDS = 10
@@ -122,6 +123,7 @@ class Notice(Struct, kw_only=True):
             "Source": "" if self.affected else self.source,
             "Service": "" if self.affected else self.service,
             "Affected": self.affected,
+            "Began": clock_time(self.fired_at) if self.incident_id else "",
             "Depth": "" if self.depth is None else f"{self.depth:,}",
             "Oldest age": self.oldest,
             "Top causes": "\n".join(map(str, self.causes)),
