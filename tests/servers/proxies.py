@@ -32,6 +32,7 @@ PGBOUNCER = """
 [databases]
 by_transaction = host={host} dbname={database} pool_mode=transaction pool_size=5
 by_session = host={host} dbname={database} pool_mode=session pool_size=80
+one_session = host={host} dbname={database} pool_mode=session pool_size=1
 [pgbouncer]
 listen_addr = 127.0.0.1
 listen_port = {port}
@@ -52,7 +53,7 @@ def nginx(folder, port, path, target, certificates):
 
 
 def pgbouncer(folder, port, host, database):
-    """Offer one database as `by_transaction` and as `by_session`."""
+    """Offer one database as `by_transaction`, as `by_session`, and as `one_session`, which one client fills."""
     (folder / "pgbouncer.ini").write_text(PGBOUNCER.format_map(locals()))
     (folder / "users").write_text('"owner" ""\n')
     for name in ("pgbouncer.ini", "users"):

@@ -2,14 +2,19 @@
 
 import os
 import signal
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psycopg
 import pytest
 from django.db import OperationalError
 
+from tests.servers import free_port, proxies
+from tests.servers.databases import DatabaseServer
 from triage.core import sql
 from triage.core.postgresql import database_settings, watched
 from triage.core.postgresql.base import DatabaseWrapper, current
+from triage.stack import locate
 
 pytestmark = pytest.mark.django_db
 
@@ -22,8 +27,8 @@ def connect(monkeypatch):
     monkeypatch.setattr(watched, "_hung_at", {})
     opened = []
 
-    def open_one(**options):
-        given = current().settings_dict
+    def open_one(elsewhere=None, **options):
+        given = current().settings_dict | (elsewhere or {})
         with monkeypatch.context() as patient:
             patient.setattr(watched, "SILENT_SECONDS", 60)
             opened.append(DatabaseWrapper(given | {"OPTIONS": given["OPTIONS"] | options}))
@@ -56,16 +61,21 @@ def test_the_time_limit_comes_back_after_it_was_lifted(connect):
     assert value(connection, "SHOW statement_timeout") == "1min"
 
 
-def test_a_slow_statement_is_waited_for_while_its_server_answers(connect, monkeypatch):
-    connection = connect()
+def wait_patiently_for(monkeypatch, chosen):
+    """Never take these second connections for hung, or a busy machine would fail the test."""
     opening = watched.WatchedConnection.open
 
     def open_patiently(**parameters):
         other = opening(**parameters)
-        other.is_watched = False  # or a busy machine would fail this test
+        other.is_watched = not chosen(parameters)
         return other
 
     monkeypatch.setattr(watched.WatchedConnection, "open", staticmethod(open_patiently))
+
+
+def test_a_slow_statement_is_waited_for_while_its_server_answers(connect, monkeypatch):
+    connection = connect()
+    wait_patiently_for(monkeypatch, lambda parameters: True)
     assert value(connection, "SELECT 1 FROM pg_sleep(0.6)") == 1
 
 
@@ -92,6 +102,42 @@ def test_a_check_gives_up_on_a_stopped_session(connect):
             cursor.execute("SELECT 1")
     finally:
         os.kill(pid, signal.SIGCONT)
+
+
+@pytest.fixture(scope="module")
+def servers():
+    """The address of a server, and that of a pool with one session of it."""
+    with DatabaseServer() as server, TemporaryDirectory() as folder:
+        server.create("dlq")
+        server.data.chmod(0o711)  # PgBouncer does not run as root.
+        Path(folder).chmod(0o711)
+        with proxies.pgbouncer(Path(folder), port := free_port(), locate.socket_dir(server.data), "dlq"):
+            yield server.url("dlq"), f"postgresql://owner@127.0.0.1:{port}/one_session"
+
+
+@pytest.fixture
+def pooled(servers, connect):
+    return lambda: connect(database_settings(servers[1]))
+
+
+def test_a_full_pool_is_not_taken_for_a_hung_server(pooled):
+    connection = pooled()
+    assert value(connection, "SELECT 1 FROM pg_sleep(0.8)") == 1
+    with pytest.raises(OperationalError, match="no free connection"):
+        DatabaseWrapper(connection.settings_dict).ensure_connection()
+
+
+def test_behind_a_full_pool_the_direct_connection_is_asked(pooled, servers, settings, monkeypatch):
+    settings.DIRECT_DATABASE = database_settings(servers[0])
+    monkeypatch.setattr(watched, "LONGEST_DOUBT_SECONDS", 0)
+    wait_patiently_for(monkeypatch, lambda parameters: not parameters.get("port"))
+    assert value(pooled(), "SELECT 1 FROM pg_sleep(0.8)") == 1
+
+
+def test_a_silent_pool_is_given_up_in_the_end(pooled, monkeypatch):
+    monkeypatch.setattr(watched, "LONGEST_DOUBT_SECONDS", 0)
+    with pytest.raises(psycopg.OperationalError, match="does not answer"):
+        value(pooled(), "SELECT pg_sleep(60)")
 
 
 @pytest.mark.parametrize(

@@ -39,16 +39,17 @@ class DatabaseWrapper(base.DatabaseWrapper):
 
     def _prepare(self, connection: WatchedConnection) -> None:
         pid, started_at, is_standby, database = connection.execute(_ABOUT).fetchall()[0]
-        if (
-            is_standby
-        ):  # Kept open, it would refuse every write long after the address led to the primary again.
+        # Kept open, a standby's would refuse every write long after the address led to the primary again.
+        if is_standby:
             raise psycopg.OperationalError(STANDBY)
-        self.is_pooled = (
-            pid != connection.info.backend_pid
-        )  # A pooler makes up the process id that it announces.
+        # A pooler makes up the process id that it announces.
+        self.is_pooled = connection.is_pooled = pid != connection.info.backend_pid
         values = self.session_settings()
         if self.is_pooled:
             values = _keep_as_role_defaults(connection, database, values)
+            if settings.DIRECT_DATABASE:
+                direct = DatabaseWrapper(self.settings_dict | settings.DIRECT_DATABASE)
+                connection.direct_parameters = direct.get_connection_params()
         connection.execute(SQL("; ").join(_assignments(values)))
         connection.server_started_at = started_at
 
