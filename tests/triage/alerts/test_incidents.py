@@ -299,6 +299,11 @@ def test_without_a_channel_the_timeline_says_that_nobody_was_paged(unheard):
     timeline = [line["what"] for line in unheard.api("GET", f"{path}/timeline").json()]
     assert timeline == ["Alert fired", "Nobody was paged"]
     assert "Pages: 0" in unheard.api("GET", f"{path}/postmortem").text
+    for pages, name in enumerate(("first", "second"), 1):
+        unheard.create("channels", name=name, url=f"{unheard.service.url}/{name}")
+        assert len(unheard.round() + unheard.round()) == 1
+        timeline = [line["what"] for line in unheard.api("GET", f"{path}/timeline").json()]
+        assert timeline == ["Alert fired", "Nobody was paged", *["Paged"] * pages]
 
 
 @pytest.mark.parametrize("acknowledged", [False, True])

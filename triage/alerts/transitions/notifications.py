@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from triage.alerts.models import Step
 from triage.alerts.transitions.alerts import Holding
 from triage.alerts.transitions.incidents import GATHER_FOR
 from triage.alerts.transitions.state import (
@@ -16,6 +17,7 @@ from triage.alerts.transitions.state import (
     IncidentState,
     Notify,
     Page,
+    Record,
     Told,
     lead_of,
 )
@@ -80,6 +82,9 @@ def _page(incident: IncidentState, channel_id: int, part: Sequence[Holding], eff
     memory, alerts = incident.memory, [each.alert for each in part]
     latest = max(alert.episode for alert in alerts)
     lead = lead_of([alert for alert in alerts if alert.episode == latest], memory.lead)
+    # A new episode has just written its own line.
+    if not (effects.records and effects.records[-1][:2] == (incident, Step.Kind.PAGED)):
+        effects.records.append(Record(incident, Step.Kind.PAGED, "A channel had not been told of it yet."))
     earlier = memory.told[channel_id].pages if channel_id in memory.told else ()
     page = Page(lead.key, lead.fired_at, memory.episode, lead.severity, lead.rule_name)
     kept = (replace(each, replaced=True) for each in earlier if not each.is_for(lead))
