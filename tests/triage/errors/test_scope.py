@@ -5,7 +5,7 @@ from django.utils import timezone
 
 from triage.access.scope import EVERYTHING, Scope
 from triage.core.problems import Problem
-from triage.errors import changes, listing, queries, tallies, timeline, trends
+from triage.errors import changes, listing, queries, retention, tallies, timeline, trends
 
 
 def test_a_scope_sees_only_what_its_services_and_sources_reported(send, service):
@@ -38,3 +38,12 @@ def test_a_scope_sees_only_what_its_services_and_sources_reported(send, service)
     assert [(group.pk, count) for group, count in trends.top_groups(5, start, end, scope=scope)] == [
         (ours, 3)
     ]
+
+
+def test_totals_of_all_time_outlast_the_roll_ups_for_everyone(send, service):
+    tallies.count_arrivals([(send("apples"), timezone.now() - timedelta(days=400), "")], source_id=1)
+    tallies.fold()
+    retention.remove_expired()
+    own = Scope(source_ids=frozenset([1]), service_ids=frozenset([service.pk]))
+    for only, count in (("entries", 1), ("events", 1), (None, 2)):
+        assert [sum(trends.totals(only, scope=each).values()) for each in (own, EVERYTHING)] == [count] * 2
