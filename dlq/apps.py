@@ -19,7 +19,7 @@ class DlqConfig(AppConfig):
         from triage.errors.signals import attempts_handled, group_retitled, group_split, groups_merged
         from triage.stack import restores
 
-        restores.went_live.connect(services.doubt_restored_entries)
+        restores.going_live.connect(services.doubt_restored_entries)
         failovers.commits_in_doubt.connect(restoring.halt_after_failover)
         attempts_handled.connect(services.record_receipts)
         group_retitled.connect(services.retitle)

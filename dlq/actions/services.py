@@ -27,7 +27,7 @@ from dlq.sources import queries as source_queries
 from triage.access import audit
 from triage.access.roles import Actor, Role
 from triage.access.scope import EVERYTHING
-from triage.core import amounts, sql
+from triage.core import sql
 from triage.core.problems import Problem, invalid
 
 
@@ -216,21 +216,37 @@ def record_receipts(actor: Actor, public_ids: Sequence[str], **signal: Any) -> l
     return [public_id for public_id in public_ids if keys.get(public_id) not in found]
 
 
-def doubt_restored_entries(actor: Actor, restored_at: datetime, **signal: Any) -> None:
-    """Mark as unknown all that was unsent in a restored backup, since the original may have sent it."""
+def doubt_restored_entries(actor: Actor, restored_at: datetime, **signal: Any) -> int:
+    """Mark as unknown a part of what is unsent in a restored copy, and return how many entries are left.
+
+    The original may have sent them after the backup.
+    """
     reason = "The database was restored from a backup, and the original may have gone on with this action."
+    marking = None
     for action in Action.objects.select_for_update().filter(finished_at=None).order_by("id"):
-        transitions.move(action, Move.CANCEL if action.sends else Move.PAUSE, reason)
-        Action.objects.filter(pk=action.pk).update(wake_at=Now())
+        if action.kind != Kind.MARK_UNKNOWN:
+            transitions.move(action, Move.CANCEL if action.sends else Move.PAUSE, reason)
+            Action.objects.filter(pk=action.pk).update(wake_at=Now())
+        elif action.active and action.read < action.total:
+            marking = action
+    # An action leaves out entries that change meanwhile, so this ends only when a fresh look finds none.
+    while marking := marking or _start_marking(actor, restored_at):
+        claiming.claim_next(marking)
+        if marking.read < marking.total:
+            return marking.total - marking.read
+        marking = None
+    return 0
+
+
+def _start_marking(actor: Actor, restored_at: datetime) -> Action | None:
     note = (
-        f"This database was restored from a backup (noticed {amounts.clock_time(restored_at)}). "
+        f"This database was restored from a backup (noticed {restored_at:%Y-%m-%d %H:%M} UTC). "
         "The original may have sent this entry after the backup was made."
     )
     request = ActionRequest(action=Kind.MARK_UNKNOWN, note=note)
     unsent = entry_queries.entries(EVERYTHING).filter(state__in=[State.OPEN, State.QUEUED])
-    if (selection := freeze(unsent, request, "all that was open or queued in the backup")).count:
-        # Here and now, or an automatic retry could take an entry first.
-        claim_now(create(actor, request, selection))
+    selection = freeze(unsent, request, "all that was open or queued in the backup")
+    return create(actor, request, selection) if selection.count else None
 
 
 def mark_judged(action: Action) -> None:

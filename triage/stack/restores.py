@@ -1,5 +1,7 @@
 """Keeping a restored copy of the database inert until an admin declares it the live one."""
 
+import math
+import time
 from datetime import datetime
 
 import structlog
@@ -16,9 +18,10 @@ from triage.stack.models import DatabaseIdentity
 
 log = structlog.get_logger()
 
-# Sent inside the transaction that makes a restored copy live, with `actor` (the admin's `Actor`) and
-# `restored_at` (when the copy was first noticed). If a receiver raises, the copy stays inert.
-went_live = Signal()
+# Sent in one transaction after another, with `actor` (the admin's `Actor`) and `restored_at` (when the copy was first
+# noticed). A receiver does a part of its work, and returns how many entries it has left. The transaction in which none
+# has any left makes the copy live. If a receiver raises, the copy stays inert.
+going_live = Signal()
 
 EFFECT = "It collects nothing, sends nothing, notifies nobody, and refuses pushed entries."
 ADVICE = "If it replaces the original, declare it the live one with `triage live`, or at /status/live/."
@@ -66,18 +69,32 @@ def _record_identity() -> datetime | None:
     return None if own.live else own.since
 
 
-@transaction.atomic
-def go_live(actor: Actor, reason: str = "") -> None:
+def go_live(actor: Actor, reason: str = "", seconds: float = math.inf) -> int:
+    """Work toward making a copy live for about so long, and return how many entries are left to mark.
+
+    It stays inert until none are. What has been marked is kept, so a later call goes on from there.
+    """
     actor.require(Role.ADMIN)
-    sql.run("SET LOCAL statement_timeout = 0")  # The receivers may update every entry.
+    until = time.monotonic() + seconds
+    while (left := _go_live_if_ready(actor, reason)) and time.monotonic() < until:
+        pass
+    return left
+
+
+@transaction.atomic
+def _go_live_if_ready(actor: Actor, reason: str) -> int:
+    sql.run("SET LOCAL statement_timeout = 0")  # The receivers may read every entry.
     _lock()
     if (noticed := restored_at()) is None:
         raise Problem("This database is the live one already.", code="already_live", status=409)
+    answers = going_live.send(DatabaseIdentity, actor=actor, restored_at=noticed)
+    if left := sum(count or 0 for _, count in answers):
+        return left
     DatabaseIdentity.objects.all().delete()
     _save(live=True)
-    went_live.send(DatabaseIdentity, actor=actor, restored_at=noticed)
     audit.record(actor, "database.go_live", "database", reason, restored_at=noticed.isoformat())
     transaction.on_commit(lambda: log.info("database declared live", actor=actor.name))
+    return 0
 
 
 @transaction.atomic

@@ -90,5 +90,11 @@ def declare_live(request: HttpRequest) -> HttpResponse:
         messages.error(request, "Confirm that the original installation is stopped.")
     else:
         with refusals.on_next_page(request):
-            restores.go_live(actor_of(request), request.POST.get("reason", "").strip()[:1_000])
+            reason = request.POST.get("reason", "").strip()[:1_000]
+            if left := restores.go_live(actor_of(request), reason, seconds=15):
+                messages.warning(
+                    request,
+                    f"It is not live yet, with {left:,} left to mark as outcome unknown. Declare it again to go on, "
+                    "or run “triage live”, which goes on to the end.",
+                )
     return redirect("/status/live/")

@@ -1,9 +1,9 @@
 """An ordinary slip neither loses nor misdirects a message."""
 
 import pytest
-from django.utils import timezone
 
 from dlq.actions import queries, services
+from dlq.actions.engine import claiming
 from dlq.actions.models import Action
 from dlq.actions.preview import preview
 from dlq.actions.request import ActionRequest
@@ -13,6 +13,7 @@ from dlq.sources import settings as source_settings
 from tests.dlq import engine
 from tests.servers.streams import StreamRig
 from triage.core.problems import Problem
+from triage.stack import restores
 
 pytestmark = pytest.mark.django_db
 ALL = {"source": "hooks"}
@@ -124,8 +125,26 @@ def test_when_a_restored_database_goes_live_nothing_unsent_is_taken_to_be_unsent
     run("requeue", ids=[sent])
     run("skip", ids=[skipped])
     unfinished = engine.work(engine.request("requeue", ids=[queued]), steps=1)
-    services.doubt_restored_entries(engine.ADMIN, timezone.now())
+    restores.make_inert(engine.ADMIN)
+    restores.go_live(engine.ADMIN)
     assert (engine.work(unfinished).state, len(http_service.requests)) == ("cancelled", 1)
     assert states() == ["requeued", "skipped", "unknown", "unknown"]
     assert run("requeue", filter=ALL).total == 0
     assert run("resend", filter=ALL).taken == 2
+
+
+def test_going_live_keeps_its_progress_and_sends_nothing_until_all_is_marked(
+    source, http_service, monkeypatch
+):
+    monkeypatch.setattr(claiming, "CHUNK", 2)
+    engine.push(*[{"body": "x"}] * 5)
+    restores.make_inert(engine.ADMIN)
+    assert restores.go_live(engine.ADMIN, seconds=0) == 3
+    assert restores.is_inert() and states().count("unknown") == 2
+
+    meanwhile = engine.request("requeue", filter=ALL)
+    engine.push({"body": "imported meanwhile"})
+    assert restores.go_live(engine.ADMIN, seconds=0) == 1
+    assert restores.go_live(engine.ADMIN) == 0
+    assert not restores.is_inert() and states() == ["unknown"] * 6
+    assert (engine.work(meanwhile).state, http_service.requests) == ("cancelled", [])

@@ -34,11 +34,11 @@ def listen():
 
     def connect(receiver):
         receivers.append(receiver)
-        restores.went_live.connect(receiver)
+        restores.going_live.connect(receiver)
 
     yield connect
     for receiver in receivers:
-        restores.went_live.disconnect(receiver)
+        restores.going_live.disconnect(receiver)
 
 
 def test_a_new_database_is_live(admin):

@@ -21,5 +21,8 @@ class Command(UserCommand):
             for line in restores.ON_GOING_LIVE:
                 self.stdout.write(f"- {line}")
             confirming.ask("Is the original stopped for good?", options["yes"])
-            restores.go_live(self.actor, options["reason"])
+            self.stdout.write("Marking entries. If you interrupt this, run it again and it goes on.")
+            while left := restores.go_live(self.actor, options["reason"], seconds=5):
+                self.stdout.write(f"{left:,} left to mark.")
+                self.stdout.flush()
         self.stdout.write("This database is now the live one.")
