@@ -10,6 +10,7 @@ import psycopg
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.backends.postgresql import base
+from psycopg.pq import Format
 from psycopg.sql import SQL, Identifier
 
 from triage.core.postgresql.watched import WatchedConnection
@@ -21,6 +22,8 @@ _ROLE_DEFAULTS = """
     WHERE setrole = quote_ident(session_user)::regrole
       AND setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
+# Sessions are in UTC, so it gives what Django's loader does. That one is written in Python, and far slower.
+_COMPILED_TIME_LOADER: Any = psycopg.adapters.get_loader(psycopg.adapters.types["timestamptz"].oid, Format.TEXT)
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
@@ -31,11 +34,16 @@ class DatabaseWrapper(base.DatabaseWrapper):
         connection: WatchedConnection = super().get_new_connection(conn_params)
         try:
             connection.autocommit = True
+            connection.adapters.register_loader("timestamptz", _COMPILED_TIME_LOADER)
             self._prepare(connection)
         except BaseException:
             connection.close()
             raise
         return connection
+
+    def create_cursor(self, name: str | None = None) -> Any:
+        """Return a plain cursor. Django's would load times with its own loader, and we use no named ones."""
+        return self.connection.cursor()
 
     def _prepare(self, connection: WatchedConnection) -> None:
         pid, started_at, is_standby, database = connection.execute(_ABOUT).fetchall()[0]
