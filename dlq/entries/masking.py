@@ -52,9 +52,10 @@ def secrets_of(
     What is read is added to `decoded`, for a caller that goes on to show it.
     """
     found: defaultdict[int, set[str]] = defaultdict(set)
-    rows = sql.binary_rows(_REVISIONS, {"ids": sql.id_array(entry_ids), "most": most}) if entry_ids else []
-    # Only binary bodies need their source's schema registry.
-    framed = {row[1] for row in rows if row[-1] and not row[-1].startswith((b"{", b"[", b"<"))}
+    if not entry_ids:
+        return {}
+    rows = sql.binary_rows(_REVISIONS, {"ids": sql.id_array(entry_ids), "most": most})
+    framed = {row[1] for row in rows if may_need_registry(row[-1])}
     options = {
         source.pk: source.readable_options
         for source in source_queries.sources(EVERYTHING).filter(pk__in=framed)
@@ -78,11 +79,16 @@ def secrets_of(
     return {entry_id: values for entry_id, values in found.items() if entry_id not in unread}
 
 
+def may_need_registry(body: bytes | None) -> bool:
+    """Say whether decoding a body may depend on its source's schema registry. Only a binary one can."""
+    return bool(body and not body.startswith((b"{", b"[", b"<")))
+
+
 def _of_explained_entries(event_ids: Sequence[int], masker: Masker, most: int) -> dict[int, set[str] | None]:
     """Return, for each event, the secrets of the entry that it explains, which it may quote."""
     links = (
         error_queries.explanations()
-        .filter(event__in=event_ids)
+        .filter(event__among=event_ids)
         .order_by("event_id", "entry_id")
         .distinct("event_id")
     )

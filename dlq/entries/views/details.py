@@ -1,8 +1,9 @@
 """An entry as pages, the API and commands show it. All is masked, unless a reveal was permitted and recorded."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 
 from django.http import HttpResponse
 
@@ -20,17 +21,21 @@ from triage.access import audit
 from triage.access.roles import Actor, Role
 from triage.access.scope import EVERYTHING, Scope
 from triage.core import sql
+from triage.core.caches import emptied_when_idle
 from triage.core.problems import Problem
 from triage.diagnosis.masking import Masker
 from triage.diagnosis.types import Cause
 from triage.errors import active_rules
 from triage.errors import details as error_details
 from triage.errors.masking import LIST_BYTES
-from triage.errors.queries import as_seen
+from triage.errors.queries import EXPLANATIONS, as_seen
 
 _LONGEST_VALUE = 20_000
-_SUMMARISED = """
-    SELECT w.entry_id, r.error_type, r.error_message, first.key, first.message_id, coalesce(sent.body_of, sent.number)
+# The last column changes whenever one of the entry's revisions is written, or an event is matched to it.
+_SUMMARISED = f"""
+    SELECT w.entry_id, r.error_type, r.error_message, first.key, first.message_id, coalesce(sent.body_of, sent.number),
+           concat(ARRAY(SELECT (xmin, ctid) FROM dlq_revision WHERE entry_id = w.entry_id),
+                  ARRAY(SELECT event_id FROM {EXPLANATIONS} x WHERE entry_id = w.entry_id), w)
     FROM unnest(%s::int8[], %s::int4[], %s::int4[]) w (entry_id, number, revision)
     JOIN dlq_revision r USING (entry_id, number)
     JOIN dlq_revision first ON (first.entry_id, first.number) = (w.entry_id, 0)
@@ -105,22 +110,36 @@ def summaries(
 
     One whose body is too large to search for secrets shows only its group's title.
     """
-    by_id, masker, found = {entry.pk: entry for entry in entries}, active_rules.masker(), {}
+    by_id, masker = {entry.pk: entry for entry in entries}, active_rules.masker()
     columns = ([getattr(each, name) for each in by_id.values()] for name in ("pk", "failure", "revision"))
     rows = sql.binary_rows(_SUMMARISED, list(map(sql.id_array, columns)))
+    shown = (masker, bodies, None if paths is None else tuple(paths))
+    kept = {row[0]: _kept_summary(row[-1], by_id[row[0]].origin, *shown) for row in rows}
+    found = {entry_id: summary for entry_id, each in kept.items() for summary in each}
+    rows = [row for row in rows if row[0] not in found]
     decoded: masking.Decoded = {}
-    secrets = masking.secrets_of(by_id, masker, LIST_BYTES, decoded if bodies else None)
-    as_seen(scope, [entry.group for entry in entries if entry.pk not in secrets])
-    for entry_id, kind, message, key, message_id, body_number in rows:
+    secrets = masking.secrets_of([row[0] for row in rows], masker, LIST_BYTES, decoded)
+    changeable = {pk for (pk, _), (message, _) in decoded.items() if masking.may_need_registry(message.body)}
+    as_seen(scope, [by_id[row[0]].group for row in rows if row[0] not in secrets])
+    for entry_id, kind, message, key, message_id, body_number, _ in rows:
         entry, own, body = by_id[entry_id], masker.knowing(secrets.get(entry_id, ())), Excerpt()
         if entry_id not in secrets:
             kind, message, key, message_id = "", entry.group.title, None, None
             body.line = "(too large to show in a list)"
-        elif (entry_id, body_number) in decoded:
+        elif bodies and (entry_id, body_number) in decoded:
             body = excerpt(*decoded[entry_id, body_number], own, paths)
         shown_key = _key(key or (message_id or "").encode(), own)
         found[entry_id] = Summary(_error_line(own, kind, message), _text(own, entry.origin), shown_key, body)
+        if entry_id in secrets and entry_id not in changeable:
+            kept[entry_id][:] = [found[entry_id]]
     return found
+
+
+@emptied_when_idle
+@lru_cache(maxsize=1_000)
+def _kept_summary(*made_from: Hashable) -> list[Summary]:
+    """Return the list, empty at first, that keeps a summary. Masking is slow, and a list reloads every two seconds."""
+    return []
 
 
 def _error_line(masker: Masker | None, kind: str, message: str) -> ErrorLine:

@@ -122,6 +122,19 @@ def test_a_list_that_cannot_read_a_body_shows_the_title_in_place_of_the_error(ap
     assert messages == ["could not sign in with [masked] for ORD-17", TITLE]
 
 
+def test_a_row_that_has_been_listed_follows_an_edit_and_an_erasure(api, push, viewer):
+    entry = push({"colour": "crimson"})
+    assert "crimson" in viewer.get("/entries/").text
+    save_edits({entry.pk: b'{"colour": "indigo"}'})
+    Entry.objects.update(revision=1)
+    assert "indigo" in viewer.get("/entries/").text
+    for action in ("skip", "erase"):
+        api("POST", "actions", {"action": action, "ids": [entry.pk], "note": "Junk."})
+        advance(Action.objects.latest("pk").pk)
+    page = viewer.get("/entries/?state=any").text
+    assert f"entry-{entry.pk}" in page and "indigo" not in page and "could not sign in" not in page
+
+
 def test_a_secret_in_the_key_is_masked_in_the_error(push, leaks):
     push("text", key=f"token={SECRET}")
     assert leaks() == []
@@ -131,6 +144,7 @@ def test_a_secret_of_the_explaining_event_is_masked_in_the_entry(api, push, leak
     event = {"service": "billing", "error": ERROR, "message_id": "m-1", "context": {"api_token": SECRET}}
     assert api("POST", "events", event).status_code in (201, 202)
     push({"note": f"sent {SECRET}"}, None, id="m-1")
+    assert "/entries/" in leaks()  # until the event has been matched, nothing says that it is a secret
     while causes.keep_up():
         pass
     assert Entry.objects.get().group.title == TITLE and leaks() == []
