@@ -27,8 +27,8 @@ class Subjects(Protocol):
     def group_titles(self, user: Any, ids: Collection[int] | None = None) -> dict[int, str]:
         """Return the titles of those of these groups that exist, or else of the latest to fail."""
 
-    def merged_into(self, group_id: int) -> Iterable[int]:
-        """Return the groups that were merged into this one."""
+    def merged_into(self, group_ids: Collection[int]) -> Iterable[int]:
+        """Return the groups that were merged into these."""
 
     def merge_targets(self, group_ids: Iterable[int]) -> Iterable[int]:
         """Return the groups that these were merged into."""

@@ -87,7 +87,7 @@ def _halted(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
 
 def _unknown_outcomes(rules: Sequence[Rule], now: datetime) -> Iterator[Finding]:
     watchers = Watchers(rules)
-    unknown = counts.in_state(EVERYTHING, State.UNKNOWN)
+    unknown = counts.in_states(EVERYTHING, [State.UNKNOWN])
     for source_id, name in sources.names(EVERYTHING, unknown).items():
         count = unknown[source_id]
         summary = f"{_entries(count)} of {name} may or may not have been sent"

@@ -34,9 +34,8 @@ def _reached(scope: Scope) -> dict[str, int]:
 
 
 def _sources(scope: Scope) -> Iterator[Metric]:
-    names, held, now = sources.names(scope), counts.by_source(scope), timezone.now()
-    depths = {id_: depth for id_, each in held.items() if (depth := each.depth)}
-    unknown = {id_: each.by_state[State.UNKNOWN] for id_, each in held.items()}
+    names, now = sources.names(scope), timezone.now()
+    depths, unknown = counts.depths(scope), counts.in_states(scope, [State.UNKNOWN])
     ages = {id_: max(0, (now - at).total_seconds()) for id_, at in counts.oldest(list(depths)).items()}
     breakers = {each.pk: BREAKER_STATES[each.breaker_state] for each in sources.open_breakers(scope)}
 

@@ -40,8 +40,8 @@ class RunbookSubjects:
         found = found.unmerged().order_by("-last_seen") if ids is None else found.filter(pk__in=ids)
         return {group.pk: group.title for group in found[:_OFFERED_GROUPS]}
 
-    def merged_into(self, group_id: int) -> Iterable[int]:
-        return groups(EVERYTHING).filter(merged_into=group_id).values_list("pk", flat=True)
+    def merged_into(self, group_ids: Collection[int]) -> Iterable[int]:
+        return groups(EVERYTHING).filter(merged_into__in=group_ids).values_list("pk", flat=True)
 
     def merge_targets(self, group_ids: Iterable[int]) -> Iterable[int]:
         merged = groups(EVERYTHING).filter(pk__in=group_ids)

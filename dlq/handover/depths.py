@@ -24,8 +24,7 @@ class Depths(NamedTuple):
 
 
 def now(scope: Scope) -> Depths:
-    sources = {pk: each.depth for pk, each in counts.by_source(scope).items() if each.depth}
-    return Depths(timezone.now(), sources, counts.top_depths(scope, MOST_GROUPS))
+    return Depths(timezone.now(), counts.depths(scope), counts.top_depths(scope, MOST_GROUPS))
 
 
 def recorded(scope: Scope, at: datetime) -> Depths | None:

@@ -1,6 +1,6 @@
 """Rows about sources, causes and arrivals, shared by the overview and the source pages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -16,7 +16,7 @@ from triage.access.scope import Scope
 from triage.diagnosis.types import ErrorClass
 from triage.errors import changes, trends
 from triage.errors.models import Group
-from triage.errors.queries import runbook_of
+from triage.errors.queries import runbooks_of
 from triage.ui.charts import TimeRange
 
 TOP_CAUSES = 5
@@ -70,10 +70,9 @@ def all_sources(scope: Scope) -> QuerySet[Source]:
     )
 
 
-def source_rows(
-    scope: Scope, sources: Sequence[Source], counted: Mapping[int, counts.Counts], span: TimeRange
-) -> list[SourceRow]:
+def source_rows(scope: Scope, sources: Sequence[Source], span: TimeRange) -> list[SourceRow]:
     ids = [source.pk for source in sources]
+    counted = counts.of_sources(ids)
     oldest, trend = counts.oldest(ids), trends.sparklines("source", ids, span.start, scope=scope)
     return [
         SourceRow(each, counted[each.pk], each.oldest_with_broker(oldest.get(each.pk)), trend[each.pk])
@@ -83,19 +82,14 @@ def source_rows(
 
 def cause_rows(scope: Scope, span: TimeRange, source: Source | None = None) -> list[CauseRow]:
     top = counts.top_groups(scope, TOP_CAUSES, source.pk if source else None)
-    trend = trends.sparklines(
-        "group", [group.pk for group, _ in top], span.start, only="entries", scope=scope
-    )
-    suspects = changes.changes_before([group for group, _ in top], scope=scope)
+    groups = [group for group, _ in top]
+    trend = trends.sparklines("group", [each.pk for each in groups], span.start, only="entries", scope=scope)
+    suspects = changes.changes_before(groups, scope=scope)
     return [
-        CauseRow(
-            group,
-            depth,
-            trend[group.pk],
-            suspects[group.pk],
-            runbook_of(group, source.name if source else ""),
+        CauseRow(group, depth, trend[group.pk], suspects[group.pk], runbook)
+        for (group, depth), runbook in zip(
+            top, runbooks_of(groups, source.name if source else ""), strict=True
         )
-        for group, depth in top
     ]
 
 

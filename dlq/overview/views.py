@@ -11,6 +11,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from dlq.actions.views import actions
+from dlq.entries.models import State
 from dlq.entries.queries import counts
 from dlq.overview import summaries, teams
 from dlq.sources import queries as source_queries
@@ -31,24 +32,23 @@ def overview(request: HttpRequest) -> HttpResponse:
     ids = list(source_queries.sources(scope).order_by("name").values_list("pk", flat=True))
     if not ids and not (choice.names and source_queries.sources(actor_of(request).scope).exists()):
         return guide(request)
-    span, counted = time_range(request.GET.get("range"), "6h"), counts.by_source(scope)
-    depths = {id_: counted[id_].depth for id_ in ids}
+    span, depths = time_range(request.GET.get("range"), "6h"), counts.depths(scope)
     watched = dict(source_queries.watched_counts(scope).values_list("source", "depth"))
-    ranks = {id_: (depths[id_], watched.get(id_, 0)) for id_ in ids}
+    ranks = {id_: (depths.get(id_, 0), watched.get(id_, 0)) for id_ in ids}
     deepest = summaries.all_sources(scope).filter(pk__in=nlargest(TOP_SOURCES, ids, key=ranks.__getitem__))
     context = {
         "teams": choice,
         "team_filter": urlencode({"team": choice.names}) if choice.names else "",
         "depth": sum(depths.values()),
         "watched": sum(watched.values()),
-        "unknown": sum(counted[id_].by_state["unknown"] for id_ in ids),
-        "with_depth": sum(map(bool, depths.values())),
+        "unknown": counts.total(scope, [State.UNKNOWN]),
+        "with_depth": len(depths),
         "oldest": counts.oldest_of_all(scope),
         "unwell": _first_of(scope, Q(pk__in=source_queries.unhealthy_ids(scope)), depths),
         "stopped": _first_of(scope, Q(stopped=True), depths),
         "source_count": len(ids),
         "sources": summaries.source_rows(
-            scope, sorted(deepest, key=lambda it: ranks[it.pk], reverse=True), counted, span
+            scope, sorted(deepest, key=lambda it: ranks[it.pk], reverse=True), span
         ),
         "causes": summaries.cause_rows(scope, span),
         "unfinished": actions.unfinished(scope),

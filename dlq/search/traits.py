@@ -7,7 +7,7 @@ from django.db.models import QuerySet, Sum
 from msgspec import Struct
 
 from dlq import conventions
-from dlq.entries.models import EntryCount
+from dlq.entries.models import EntryCount, State
 from dlq.entries.queries import counts, sample
 from dlq.payloads.searchable import Field
 from dlq.search import language, masked, stored, tokens
@@ -39,7 +39,7 @@ class Trait(Struct, frozen=True):
 
 def in_common(scope: Scope, group: Group) -> list[Trait]:
     """Return a group's traits, the most telling first. Shares are of a sample."""
-    sources = [pk for pk, each in counts.by_source(scope, group.pk).items() if any(each.by_state.values())]
+    sources = list(counts.in_states(scope, State.values, group.pk))
     parts = counts.counters(scope).filter(source_id__in=sources).exclude(group_id=0)
     inside = _sample(parts.filter(group_id=group.pk), sources)
     if len(inside) < FEWEST_ENTRIES:

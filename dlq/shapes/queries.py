@@ -75,7 +75,7 @@ def shapes(scope: Scope, group_id: int, pasted: str = "") -> Shapes:
 
 def _succeeded(scope: Scope, group_id: int, reader: Reader) -> list[int]:
     """Return entries of the group's sources and origins that were requeued, and outlasted the watch for bounces."""
-    own = [pk for pk, each in counts.by_source(scope, group_id).items() if each.depth][:_MOST_SOURCES]
+    own = list(counts.depths(scope, group_id))[:_MOST_SOURCES]
     origins = set(reader.entries.values_list("origin", flat=True)[:SAMPLE])
     found: list[int] = []
     for source in sources(scope).filter(pk__in=own).only("watch_seconds", "bounce_seconds"):

@@ -1,6 +1,6 @@
 import pytest
 
-from runbooks.matching import runbook_for
+from runbooks.matching import Subject, runbook_for, runbooks_for
 from runbooks.models import CLASSES, CONDITIONS, Runbook
 
 pytestmark = pytest.mark.django_db
@@ -21,6 +21,14 @@ def test_group_beats_code_beats_source_beats_class():
     for page in pages:
         assert runbook_for(group=7, code="E1", source="orders", error_class="auth", condition="age") == page
         page.delete()
+
+
+def test_several_subjects_get_what_each_would_get_alone():
+    add("seven", group=7)
+    add("eight-in-orders", group=8, source="orders")
+    add("coded", code="E1")
+    wanted = [Subject(7), Subject(8, error_class="auth"), Subject(8, source="orders"), Subject(9, code="E1")]
+    assert [page.slug for page in runbooks_for(wanted)] == ["seven", "class-auth", "eight-in-orders", "coded"]
 
 
 def test_every_criterion_must_be_met():

@@ -1,7 +1,7 @@
 """Reads of groups, events, services, changes and rules. `listing` has their pages, and `trends` their charts."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import cache
 from operator import attrgetter
@@ -11,7 +11,7 @@ from django.db.models import Q, QuerySet
 from django.shortcuts import get_object_or_404
 
 from runbooks import queries as runbook_queries
-from runbooks.matching import runbook_for
+from runbooks.matching import Subject, runbooks_for
 from runbooks.models import Runbook
 from triage.access.scope import EVERYTHING, Scope
 from triage.core import sql
@@ -222,18 +222,28 @@ def runbooks(scope: Scope) -> QuerySet[Runbook]:
 
 
 def runbook_of(group: Group, source: str = "") -> Runbook:
-    """Return the most specific runbook. The catalogue's page for a code gives way only to one for this very group.
+    return runbooks_of([group], source)[0]
+
+
+def runbooks_of(groups: Sequence[Group], source: str = "") -> list[Runbook]:
+    """Return each group's most specific runbook.
 
     Without a `source`, that is the one which saw the group first. The runbooks of its team are among the choices.
     """
+    wanted = [_runbook_subject(group, source) for group in groups]
+    return list(map(_catalogued_or, runbooks_for(wanted), wanted))
+
+
+def _runbook_subject(group: Group, source: str) -> Subject:
     kind, _, name = f"source {source}".partition(" ") if source else group.reporter.partition(" ")
     team_id = cache(lambda: owners(EVERYTHING).get(own_parts.Reporter(kind, name, None).subject))
-    source = name if kind == "source" else ""
-    best = runbook_for(
-        group=group.pk, code=group.code, source=source, error_class=group.error_class, team_id=team_id
-    )
-    if best.group or not group.code:
+    return Subject(group.pk, group.code, name if kind == "source" else "", group.error_class, team_id=team_id)
+
+
+def _catalogued_or(best: Runbook, subject: Subject) -> Runbook:
+    """Return the catalogue's page for the code. It gives way only to one for this very group."""
+    if best.group or not subject.code:
         return best
-    listed = ErrorCode.objects.filter(code=group.code).values("runbook")
+    listed = ErrorCode.objects.filter(code=subject.code).values("runbook")
     page = runbook_queries.runbooks().filter(slug__in=listed).first()
-    return page if page and (not page.team_id or page.team_id == team_id()) else best
+    return page if page and (not page.team_id or page.team_id == subject.team_id()) else best

@@ -4,6 +4,7 @@ A request is read whole on one of many cheap threads, and only then waits for on
 connections. So a slow client holds no connection, and a burst cannot exhaust PostgreSQL's.
 """
 
+import gc
 import io
 import json
 import os
@@ -81,6 +82,8 @@ def default_processes() -> int:
 def load() -> WSGIApplication:
     die_with_parent(signal.SIGTERM)
     keep_memory_trimmed()
+    # A page makes thousands of objects. By default they would be scanned many times, and now and then all others too.
+    gc.set_threshold(20_000)
     os.environ["PGAPPNAME"] = "triage web"  # as pg_stat_activity shows it
     # `Gateway` looks after the connections, and we log no queries and have no cache. Django's own upkeep would
     # look for all three, twice a request.

@@ -5,6 +5,7 @@ In a view: `span = time_range(request.GET.get("range"))`. In its template: `{% r
 per time. Series are stacked bars.
 """
 
+import html
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from functools import cached_property
 from typing import Any
 
 from django.utils import timezone
+from django.utils.safestring import mark_safe
 
 from triage.core.amounts import figure
 from triage.diagnosis.types import class_name
@@ -142,8 +144,15 @@ class Plot:
         return "".join(bars)
 
     @property
-    def columns(self) -> list[tuple[float, str, str]]:
-        return [(round(i * self.width, 2), at.isoformat(), self._tip(i)) for i, at in enumerate(self.times)]
+    def columns(self) -> str:
+        """The areas that show a tip. A template's loop would take a tenth of the page's time."""
+        column = '<rect class="hit" x="{:.2f}" width="{}" height="100" data-at="{}" data-tip="{}"/>'.format
+        return mark_safe(
+            "".join(
+                column(index * self.width, self.width, at.isoformat(), html.escape(self._tip(index)))
+                for index, at in enumerate(self.times)
+            )
+        )
 
     def _tip(self, index: int) -> str:
         found = ((name, values[index]) for name, values in self.series.items())

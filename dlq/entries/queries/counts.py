@@ -35,7 +35,7 @@ def by_source(
     """Count each source's entries, or those of them in one group."""
     rows = counters(scope).filter(group_id=group_id)
     if source_ids is not None:
-        rows = rows.filter(source_id__in=source_ids)
+        rows = rows.filter(source_id__among=source_ids)
     counts: defaultdict[int, Counts] = defaultdict(Counts)
     for source_id, state, count in rows.values_list("source_id", "state").annotate(Sum("count")):
         counts[source_id].by_state[state] = count
@@ -46,10 +46,20 @@ def of_sources(source_ids: Sequence[int]) -> defaultdict[int, Counts]:
     return by_source(EVERYTHING, source_ids=source_ids)
 
 
-def in_state(scope: Scope, state: str) -> dict[int, int]:
-    """Count one state's entries by source id, leaving out the sources that have none."""
-    rows = counters(scope).filter(group_id=0, state=state).values_list("source_id")
+def in_states(scope: Scope, states: Sequence[str], group_id: int = 0) -> dict[int, int]:
+    """Count the entries in these states by source id, leaving out the sources that have none."""
+    rows = counters(scope).filter(group_id=group_id, state__in=states).values_list("source_id")
     return dict(rows.annotate(total=Sum("count")).filter(total__gt=0))
+
+
+def depths(scope: Scope, group_id: int = 0) -> dict[int, int]:
+    """Return the depth of each source that has any, or that of one group in it."""
+    return in_states(scope, DEPTH_STATES, group_id)
+
+
+def of_group(scope: Scope, group_id: int) -> Counts:
+    rows = counters(scope).filter(group_id=group_id).values_list("state").annotate(Sum("count"))
+    return Counts(Counts().by_state | dict(rows))
 
 
 def of_source(source_id: int) -> Counts:
@@ -69,7 +79,7 @@ def total(
     """Count the entries in these states, sources and groups. None stands for all."""
     rows = counters(scope).filter(state__in=states, group_id__in=[0] if group_ids is None else group_ids)
     if source_ids is not None:
-        rows = rows.filter(source_id__in=source_ids)
+        rows = rows.filter(source_id__among=source_ids)
     return rows.aggregate(total=Sum("count"))["total"] or 0
 
 
@@ -77,7 +87,7 @@ def depths_by_group(scope: Scope, source_ids: Sequence[int] | None = None) -> di
     """Return {source id: {group id: depth}}, leaving out those with no depth."""
     rows = counters(scope).filter(state__in=DEPTH_STATES, group_id__gt=0)
     if source_ids is not None:
-        rows = rows.filter(source_id__in=source_ids)
+        rows = rows.filter(source_id__among=source_ids)
     summed = rows.values_list("source_id", "group_id").annotate(depth=Sum("count")).filter(depth__gt=0)
     depths: dict[int, dict[int, int]] = {}
     for source_id, group_id, depth in summed:
@@ -130,8 +140,12 @@ def top_groups(scope: Scope, limit: int, source_id: int | None = None) -> list[t
 def oldest(source_ids: Sequence[int]) -> dict[int, datetime]:
     """Return when the oldest entry that counts toward depth failed, for those sources that have one."""
     query = """
-        SELECT s.id, min(e.failed_at) FROM unnest(%s::int8[]) s (id), unnest(%s::varchar[]) d (state), LATERAL (
-            SELECT failed_at FROM dlq_entry WHERE source_id = s.id AND state = d.state
+        SELECT s.id, min(e.failed_at) FROM (
+            SELECT source_id, state FROM dlq_entrycount
+            WHERE group_id = 0 AND source_id = ANY(%s::int8[]) AND state = ANY(%s::varchar[])
+            GROUP BY 1, 2 HAVING sum(count) > 0
+        ) s (id, state), LATERAL (
+            SELECT failed_at FROM dlq_entry WHERE source_id = s.id AND state = s.state
             ORDER BY source_id, state, failed_at LIMIT 1
         ) e GROUP BY s.id
     """

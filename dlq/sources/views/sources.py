@@ -34,8 +34,7 @@ def source_list(request: HttpRequest) -> HttpResponse:
         matching = matching.filter(name__gt=decode_cursor(cursor, _Name))
     found = list(matching[: PAGE_SIZE + 1])
     shown = found[:PAGE_SIZE]
-    counted = counts.of_sources([source.pk for source in shown])
-    rows = summaries.source_rows(actor_of(request).scope, shown, counted, time_range("24h"))
+    rows = summaries.source_rows(actor_of(request).scope, shown, time_range("24h"))
     page = Page(rows, encode_cursor(shown[-1].name) if len(found) > PAGE_SIZE else None)
     return render(request, "dlq/sources.html", {"page": page})
 

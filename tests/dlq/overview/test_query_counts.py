@@ -82,7 +82,7 @@ def test_queries_do_not_grow_with_the_data_and_none_counts_entries(admin, grow, 
     active_rules.forget()
     active_rules.masker()  # read now, and not by whichever page is first to need it
     rounds = []
-    for letters in ("ABCDE", "FGHIJKL"):  # the overview's five top causes each look up a runbook
+    for letters in ("ABCDE", "FGHIJKL"):
         ids, counted = grow(letters), {}
         for url in PAGES:
             with CaptureQueriesContext(connection) as queries:

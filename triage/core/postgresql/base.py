@@ -23,7 +23,9 @@ _ROLE_DEFAULTS = """
       AND setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
 # Sessions are in UTC, so it gives what Django's loader does. That one is written in Python, and far slower.
-_COMPILED_TIME_LOADER: Any = psycopg.adapters.get_loader(psycopg.adapters.types["timestamptz"].oid, Format.TEXT)
+_COMPILED_TIME_LOADER: Any = psycopg.adapters.get_loader(
+    psycopg.adapters.types["timestamptz"].oid, Format.TEXT
+)
 
 
 class DatabaseWrapper(base.DatabaseWrapper):

@@ -1,3 +1,4 @@
+import gc
 from argparse import ArgumentParser
 from typing import Any
 
@@ -26,4 +27,5 @@ class Command(BaseCommand):
         get_resolver().reverse_dict  # noqa: B018
         web.require_distinct_base_path()
         connections.close_all()
+        gc.freeze()  # or each full collection would walk all that was imported, in the middle of a request
         web.serve(address, options["port"], options["processes"])
