@@ -1,7 +1,7 @@
 """Runs the commands of docs/tutorial.md in one shell, on a real RabbitMQ, and compares what they print.
 
-The page's `sh` blocks start the servers and say where they are, which the fixtures do here. In its `console` blocks,
-each line that is shown must be printed, with … for any text. Times and ids are the reader's own.
+In its `console` blocks, each line that is shown must be printed, with … for any text. Times and ids are the reader's
+own. The long test also runs `make up` and the steps in the browser. A RabbitMQ of our own stands in for `docker run`.
 """
 
 import os
@@ -10,9 +10,13 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
+
+from tests.servers.browser import PASSWORD
 
 ROOT = Path(__file__).parents[2]
 END = "-- the command has ended --"
@@ -21,9 +25,10 @@ ONLY_READS = re.compile(r"^dlq incidents|--dry-run")
 PATIENCE_SECONDS = 90
 
 
-def steps():
-    """Return each command with the lines that the page shows for it."""
-    blocks = re.findall(r"```console\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+def steps(first, last):
+    """Return each command of these numbered sections, with the lines that the page shows for it."""
+    sections = (ROOT / "docs/tutorial.md").read_text().split("\n## ")[first : last + 1]
+    blocks = re.findall(r"```console\n(.*?)```", "".join(sections), re.DOTALL)
     sessions = re.split(r"^\$ ", "".join(blocks).replace("\\\n", ""), flags=re.MULTILINE)[1:]
     return [(command, shown) for command, *shown in map(str.splitlines, sessions)]
 
@@ -38,9 +43,9 @@ def missing(shown, printed):
     return [line for line in shown if not any(map(pattern(line).fullmatch, lines))]
 
 
-@pytest.fixture
-def shell(stack, rabbitmq_server):
-    """Gives a function that runs a command and returns what it printed."""
+@contextmanager
+def terminal(stack, rabbitmq_server):
+    """Give a function that runs a command and returns what it printed."""
     environment = stack.env | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "AMQP_URL": rabbitmq_server.url,
@@ -58,14 +63,15 @@ def shell(stack, rabbitmq_server):
                 lines.append(line)
             return "".join(lines)
 
-        yield run
-        os.killpg(bash.pid, signal.SIGKILL)
-    stack.api("DELETE", "sources/tutorial")
+        try:
+            yield run
+        finally:
+            os.killpg(bash.pid, signal.SIGKILL)
 
 
-def test_the_tutorials_commands_print_what_it_shows(shell, stack):
+def follow(shell, first, last):
     action = ""
-    for command, shown in steps():
+    for command, shown in steps(first, last):
         command = re.sub(r"(?:(?<=--action )|(?<=cancel ))\d+", action, command)
         deadline = time.monotonic() + PATIENCE_SECONDS * bool(ONLY_READS.search(command))
         while missing(shown, printed := shell(command)) and time.monotonic() < deadline:
@@ -73,5 +79,47 @@ def test_the_tutorials_commands_print_what_it_shows(shell, stack):
         assert missing(shown, printed) == [], f"$ {command}\n{printed}"
         assert shown or not printed, f"$ {command}\n{printed}"
         action = "".join(re.findall(r"^Action (\d+)", printed, re.MULTILINE)[-1:]) or action
+
+
+def test_the_tutorials_commands_print_what_it_shows(stack, rabbitmq_server):
+    with terminal(stack, rabbitmq_server) as shell:
+        follow(shell, 1, 8)
     counts = stack.api("GET", "sources/tutorial").json()["counts"]
+    stack.api("DELETE", "sources/tutorial")
     assert {state: count for state, count in counts.items() if count} == {"requeued": 60, "skipped": 3}
+
+
+@pytest.mark.long
+def test_the_whole_tutorial_from_make_up_to_ctrl_c(make_stack, rabbitmq_server, browser):
+    stack = make_stack(start=False, program=("make", "-C", ROOT))
+    stack.up = ["up", f"ARGS=--port {stack.port}"]
+    stack.start()
+    page = browser.new_page()
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.goto(re.search(r"http\S+/setup/\S+", stack.log)[0])
+    page.get_by_label("Username").fill("reader")
+    page.get_by_label("Password").fill(PASSWORD)
+    page.get_by_role("button", name="Create admin").click()
+
+    def choose(*links):
+        for name in links:
+            page.get_by_role("link", name=name).first.click()
+
+    with terminal(stack, rabbitmq_server) as shell:
+        follow(shell, 1, 3)
+        page.goto(stack.url)
+        expect(page.locator("main")).to_contain_text(re.compile(r"60\s+TypeError.*\b3\s+JSON", re.DOTALL))
+        page.locator("main").get_by_role("link", name="TypeError").click()
+        for words in ("shop.py", "Latest entries", 'amount: "109"', 'email: "[masked]"'):
+            expect(page.locator("main")).to_contain_text(words)
+        follow(shell, 5, 7)
+        choose("Incidents", "tutorial held")
+        expect(page.locator("#timeline")).to_contain_text("Amounts were text")
+        expect(page.get_by_role("link", name="Post-mortem draft")).to_be_visible()
+        choose("Dead letters", "Sources", re.compile("^tutorial$"))
+        page.get_by_role("button", name="Delete").click()
+        expect(page).to_have_url(f"{stack.url}/sources/")
+        follow(shell, 8, 8)
+    os.killpg(stack.process.pid, signal.SIGINT)
+    stack.process.wait(90)
+    assert not stack.is_ready()
