@@ -20,12 +20,15 @@ CONSUMER = "consumer"  # the path at which the same server takes requeued messag
 
 class _Handler(BaseHTTPRequestHandler):
     timeout = 5
+    last_printed = ""  # An incident that has paged twice ends both pages in the same words.
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"]))
         for alert in () if self.path.endswith(CONSUMER) else json.loads(body)["alerts"]:
             words = _in_words(alert, json.loads(body)["notification_reason"], self.path.lstrip("/"))
-            print(printable(words), flush=True)
+            if words != _Handler.last_printed:
+                print(printable(words), flush=True)
+            _Handler.last_printed = words
         self.send_response(204)
         self.end_headers()
 

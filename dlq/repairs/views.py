@@ -24,7 +24,9 @@ class RepairForm(forms.Form):
     jq = forms.CharField(
         label="jq program", widget=forms.Textarea({"rows": 4, "spellcheck": "false", "class": "mono"})
     )
-    whole_message = forms.BooleanField(label="It is given .body, .headers and .key", required=False)
+    whole_message = forms.BooleanField(
+        label="Run it on .body, .headers and .key, so that it can set all three", required=False
+    )
     team = forms.ChoiceField(label="Owner", required=False)
 
     def __init__(self, data: QueryDict | None, actor: Actor, initial: dict[str, Any]) -> None:

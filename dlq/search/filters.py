@@ -184,7 +184,12 @@ class Filter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 def _in_words(name: str, value: object) -> str:
     if value == "unknown" and name in ("class", "state", "outcome"):
         return class_name(value) if name == "class" else "outcome unknown"
-    phrases = {"q": "matching “{}”", "since": "failed since {}", "until": "failed before {}"}
+    phrases = {
+        "state": "{} entries",
+        "q": "matching “{}”",
+        "since": "failed since {}",
+        "until": "failed before {}",
+    }
     return phrases.get(name, name + " {}").format(value)
 
 

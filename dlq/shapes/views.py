@@ -5,6 +5,7 @@ from urllib.parse import urlencode
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils import timezone
 
 from dlq.shapes import queries
 from triage.access.roles import Role, actor_of, requires
@@ -22,7 +23,7 @@ def panel(request: HttpRequest, group_id: int) -> HttpResponse:
     except Problem as problem:
         context["problem"] = str(problem).removeprefix("sample: ")
     else:
-        context["compared_with"] = found.compared_with
+        context |= {"compared_with": found.compared_with, "counted_at": timezone.now()}
         context["shapes"] = [
             {
                 "count": shape.count,

@@ -36,7 +36,7 @@ class Redis(Broker):
     example_url = EXAMPLE_URL
     queue_label = "Dead-letter stream or Celery queue"
     collecting_note = (
-        "A stream gains the consumer group dlq-triage and keeps its entries. From a Celery queue, "
+        "Collecting leaves a stream's entries in place, and adds the consumer group dlq-triage. From a Celery queue, "
         "collecting removes the tasks, and this database then holds the only copy."
     )
     known_options = (*streams.OPTIONS, *sentinel.OPTIONS, *network.TLS_OPTIONS)

@@ -158,7 +158,7 @@ def test_an_export_follows_its_filter_needs_an_operator_and_is_audited(export, a
     answer = operator.get("/entries/export/?q=same&state=open")
     assert len(b"".join(answer.streaming_content).splitlines()) == 2
     assert AuditRecord.objects.get(verb="export").details == {
-        "filter": "state open, matching “same”",
+        "filter": "open entries, matching “same”",
         "format": "jsonl",
     }
 

@@ -15,6 +15,7 @@ from triage.alerts import queries, sources
 from triage.alerts.models import Alert, Incident, Step
 from triage.alerts.sources import Backlog, PastAction
 from triage.alerts.transitions.state import peak_order
+from triage.core.amounts import counted
 from triage.errors import active_rules, changes
 from triage.errors import queries as errors
 from triage.errors.models import Group
@@ -107,7 +108,7 @@ def _of_steps(steps: Sequence[Step]) -> list[Line]:
     lines = []
     for _, alike in groupby(steps, _likeness):
         first, *rest = alike
-        more = f" (and {len(rest):,} more)" if rest else ""
+        more = f" (and {counted(len(rest), 'more alert')})" if rest else ""
         lines.append(Line(first.at, first.get_kind_display(), first.actor, (first.text + more).strip()))
     return lines
 

@@ -92,7 +92,7 @@ def _page_for_news(facts: Facts, incident: IncidentState, audible: list[Holding]
     memory, first = incident.memory, incident.memory.paged_at is None
     news = _new_causes(facts, incident, audible)
     if first:
-        reason, bringing = "It began.", [max(audible, key=lambda each: each.alert.urgency)]
+        reason, bringing = "The incident began.", [max(audible, key=lambda each: each.alert.urgency)]
     else:
         reason, bringing = _reason_to_page(facts, incident, audible, news)
     if bringing or _is_gathering(facts, incident):

@@ -57,7 +57,9 @@ class RuleForm(SubjectForm):
         required=False,
         help_text="What an override leaves empty follows the default rule. Any other rule applies beside it.",
     )
-    threshold = forms.FloatField(required=False, help_text="Empty: the default.")
+    threshold = forms.FloatField(
+        required=False, help_text="For its unit, see “What the threshold counts”. Empty: the default."
+    )
     for_seconds = forms.IntegerField(
         label="Must last, in seconds", required=False, help_text="Empty: the default."
     )

@@ -20,7 +20,7 @@ ADVICE: dict[ErrorClass, Advice] = {
     ErrorClass.VALIDATION: Advice(
         "The message was read, but a field is missing, malformed or of the wrong type.",
         "Tell the sender what is wrong. Edit and requeue the message, or skip it.",
-        "These failed validation. They will fail again unless they are edited or the check has changed.",
+        "These have a bad or missing field. They will fail again unless they are edited or the check has changed.",
     ),
     ErrorClass.DOMAIN: Advice(
         "A business rule said no, such as insufficient funds. The consumer works as it should.",
