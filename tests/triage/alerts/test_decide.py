@@ -12,7 +12,7 @@ from triage.alerts.conditions import Finding
 from triage.alerts.inheritance import Family
 from triage.alerts.models import Rule, Silence
 from triage.alerts.transitions import decide, manual
-from triage.alerts.transitions.state import Effects, Facts, IncidentState
+from triage.alerts.transitions.state import Effects, Facts, IncidentState, Origin
 from triage.alerts.transitions.teams import Setup
 
 SOURCES, GROUPS = "abc", range(1, 5)
@@ -42,6 +42,7 @@ class World:
         self.entries = {name: Counter() for name in SOURCES}
         self.old, self.gaps, self.requeuing, self.silences, self.incidents = set(), set(), set(), [], []
         self.owners, self.channels = {}, {None: frozenset([1])}
+        self.origins = {}
         self.open_pages = set()
         self.sent = []
         self.news = 0  # reasons to page that the world has given, less the pages that were sent
@@ -120,6 +121,7 @@ class World:
             silences=self.silences,
             depths=self.depths,
             requeuing=self.requeuing,
+            origins=self.origins,
         )
         effects = decide(facts, Setup(Family(self.rules, self.owners), self.channels, {}))
         assert msgspec.json.encode(self.incidents) == before, "it changed what it was given"
@@ -226,3 +228,13 @@ def test_no_trouble_goes_unpaged_nothing_pages_twice_and_no_all_clear_is_false(f
         for _ in range(3):
             world.round(SETTLED)
         assert all(each.ended_at for each in world.incidents), f"seed {seed}"
+
+
+@pytest.mark.parametrize("history", [[{1: 50, 2: 10}], [{1: 63}, {1: 60, 3: 3}], [{1: 63}]])
+def test_the_largest_cause_leads_in_whatever_order_events_explain_the_entries(history):
+    world = World(0)
+    world.origins = {(("a", ""), group): Origin(explains=1) for group in (2, 3)}
+    for held in [*history, {2: 60, 3: 3}]:
+        world.entries["a"], world.news = Counter(held), 1
+        world.round(timedelta(seconds=1))
+    assert [incident.group_id for incident in world.incidents] == [2]

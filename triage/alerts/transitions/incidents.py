@@ -175,7 +175,9 @@ def _is_known(facts: Facts, incident: IncidentState, holding: Holding, cause: Ca
     origin = origin or Origin(finding.dependency)
     recent = memory.paged_at is not None and facts.now - memory.paged_at < RELATED_WITHIN
     if isinstance(cause, int) and recent and origin.explains and origin.explains == incident.group_id:
-        holding.alert.group_id = incident.group_id = cause  # the true cause of what it has just paged for
+        # It is a true cause of what was just paged for. A first page is about the largest of those.
+        if memory.episode > 1 or finding.causes[cause] == max(finding.causes.values()):
+            holding.alert.group_id = incident.group_id = cause
         return True
     same_dependency = origin.dependency in memory.dependencies and is_widening(facts, incident)
     return same_dependency or not origin.aliases.isdisjoint(memory.causes)
