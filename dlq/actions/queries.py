@@ -99,9 +99,10 @@ def counts_of(actions: Sequence[Action]) -> dict[int, dict[str, int]]:
     Beside the outcomes and `waiting`: `done` for actions that send nothing, `left_out` for entries that
     changed after the preview, and `cancelled`."""
     outcomes: defaultdict[int, Counter[str]] = defaultdict(Counter)
-    rows = AttemptCount.objects.filter(action_id__in=[action.pk for action in actions if action.sends])
-    for action_id, outcome, count in rows.values_list("action_id", "outcome").annotate(Sum("count")):
-        outcomes[action_id][outcome] = count
+    if sending := [action.pk for action in actions if action.sends]:
+        rows = AttemptCount.objects.filter(action_id__among=sending)
+        for action_id, outcome, count in rows.values_list("action_id", "outcome").annotate(Sum("count")):
+            outcomes[action_id][outcome] = count
     return {action.pk: _complete(action, outcomes[action.pk]) for action in actions}
 
 

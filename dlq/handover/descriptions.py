@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from typing import Any
 
-from django.db.models import Case, When
+from django.db.models import Case, QuerySet, When
 
 from dlq.actions import queries
 from dlq.actions.models import Action
@@ -40,6 +41,11 @@ def left_out(shown: int, total: int, what: str, link: str) -> list[Line]:
     return [Line(say("And {} more " + what + ".", total - shown), link)] if total > shown else []
 
 
+def count_all(shown: int, most: int, rows: QuerySet[Any]) -> int:
+    """Count rows of which up to `most` were read. Fewer than that were all of them."""
+    return shown if shown < most else rows.count()
+
+
 def of_incidents(scope: Scope, start: datetime, end: datetime, *, until_now: bool) -> list[Line]:
     """Describe the most important incidents of a period: the most severe, and among those the largest."""
     found = alert_queries.incidents_during(scope, start, end)
@@ -49,18 +55,19 @@ def of_incidents(scope: Scope, start: datetime, end: datetime, *, until_now: boo
             :MOST_ALIKE
         ]
     )
-    steps = alert_queries.steps(scope).filter(incident__in=shown, kind=Step.Kind.ACKNOWLEDGED, at__lte=end)
+    ids = [each.pk for each in shown]
+    steps = alert_queries.steps(scope).filter(incident__among=ids, kind=Step.Kind.ACKNOWLEDGED, at__lte=end)
     answers = {step.incident_id: step for step in steps}
     subjects = defaultdict(list)
     alerts = (
         alert_queries.alerts(scope)
-        .filter(incident__in=shown, fired_at__lte=end)
+        .filter(incident__among=ids, fired_at__lte=end)
         .order_by("-peak_count", "pk")
     )
     for incident_id, source, service in alerts.values_list("incident", "source", "service"):
         subjects[incident_id].append(source or service)
     lines = [_incident(each, subjects[each.pk], answers.get(each.pk), until_now) for each in shown]
-    return lines + left_out(len(lines), found.count(), "incidents", "/incidents/")
+    return lines + left_out(len(lines), count_all(len(lines), MOST_ALIKE, found), "incidents", "/incidents/")
 
 
 def _incident(incident: Incident, subjects: list[str], answer: Step | None, until_now: bool) -> Line:

@@ -11,7 +11,7 @@ from dlq.entries.models import State
 from dlq.entries.queries import counts
 from dlq.handover import descriptions
 from dlq.handover.depths import Depths
-from dlq.handover.descriptions import MOST_ALIKE, MOST_LINES, left_out, masked
+from dlq.handover.descriptions import MOST_ALIKE, MOST_LINES, count_all, left_out, masked
 from dlq.handover.report import Line, counted, say
 from dlq.sources import queries as source_queries
 from dlq.sources.models import Source
@@ -80,7 +80,7 @@ def _actions(scope: Scope, at: datetime) -> list[Line]:
     started = action_queries.actions(scope).filter(automatic=False, created_at__lte=at).defer("edit")
     unfinished = started.filter(Q(finished_at=None) | Q(finished_at__gt=at)).order_by("pk")
     actions = descriptions.of_actions(list(unfinished[:MOST_LINES]))
-    more = left_out(len(actions), unfinished.count(), "unfinished actions", "/actions/")
+    more = left_out(len(actions), count_all(len(actions), MOST_LINES, unfinished), "unfinished actions", "/actions/")
     return actions + more
 
 

@@ -9,7 +9,7 @@ from dlq.actions import queries as action_queries
 from dlq.actions.models import Kind
 from dlq.handover import depths, descriptions, outstanding
 from dlq.handover.depths import MOST_GROUPS
-from dlq.handover.descriptions import MOST_LINES, MOST_NAMED, left_out, masked
+from dlq.handover.descriptions import MOST_LINES, MOST_NAMED, count_all, left_out, masked
 from dlq.handover.report import Line, Report, Section, Words, counted, say
 from dlq.policies import queries as policy_queries
 from dlq.sources import queries as source_queries
@@ -122,7 +122,7 @@ def _changes(scope: Scope, start: datetime, end: datetime) -> list[Line]:
         Line(say("{}: {}", change.at, masked(str(change)))).add("{}", masked(change.note))
         for change in list(made.select_related("service").order_by("-at")[:MOST_LINES])[::-1]
     ]
-    return found + left_out(len(found), made.count(), "changes, earlier", "/errors/")
+    return found + left_out(len(found), count_all(len(found), MOST_LINES, made), "changes, earlier", "/errors/")
 
 
 def _policies(scope: Scope, start: datetime, end: datetime) -> list[Section]:
@@ -163,7 +163,8 @@ def _activity(scope: Scope, start: datetime, end: datetime) -> list[Line]:
     )
     timed += [(record.at, _audit_line(record, subjects)) for record in recorded]
     found = [line for _, line in sorted(timed, key=lambda pair: pair[0])]
-    found += left_out(len(found), by_people.count() + records.count(), "steps, earlier", "/audit/")
+    steps = count_all(len(actions), MOST_LINES, by_people) + count_all(len(recorded), MOST_LINES, records)
+    found += left_out(len(found), steps, "steps, earlier", "/audit/")
     if retried := started.filter(automatic=True).aggregate(total=Sum("total"))["total"]:
         found.append(Line(say("Automatic: {}.", counted(retried, "retry", "retries")), "/actions/"))
     return found
@@ -173,12 +174,10 @@ def _subjects(scope: Scope, records: list[AuditRecord]) -> dict[str, str]:
     """Return the causes of the groups, incidents and alerts that the audit trail names only by number."""
     targets = [record.target.partition(" ") for record in records]
     about = {f"group {name}": int(name) for kind, _, name in targets if kind == "group"}
-    for kind, rows in (
-        ("incident", alert_queries.incidents(scope).values_list("pk", "group")),
-        ("alert", alert_queries.alerts(scope).values_list("pk", "group")),
-    ):
-        ids = [name for each, _, name in targets if each == kind]
-        about |= {f"{kind} {pk}": group_id for pk, group_id in rows.filter(pk__in=ids) if group_id}
+    for kind, rows in (("incident", alert_queries.incidents), ("alert", alert_queries.alerts)):
+        if ids := [name for each, _, name in targets if each == kind]:
+            causes = rows(scope).filter(pk__in=ids).values_list("pk", "group")
+            about |= {f"{kind} {pk}": group_id for pk, group_id in causes if group_id}
     groups = error_queries.groups(scope).in_bulk(about.values())
     return {target: groups[pk].title for target, pk in about.items() if pk in groups}
 
