@@ -33,7 +33,7 @@ def source_settings() -> dict[str, Any]:
 
 def collected() -> int:
     """Count the shop's entries, in any state."""
-    return listing.total(EVERYTHING, Filter(source=SOURCE)).number
+    return listing.EntryList(EVERYTHING, Filter(source=SOURCE)).total().number
 
 
 def causes() -> list[Group]:

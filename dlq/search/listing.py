@@ -1,102 +1,148 @@
 """A page of entries, in order of first failure."""
 
 from datetime import datetime
+from functools import cached_property
 from typing import Annotated
 
 import msgspec
-from django.db.models import DateTimeField, F, Func, QuerySet, Value, prefetch_related_objects
+from django.db.models import DateTimeField, F, Func, Q, QuerySet, Value, prefetch_related_objects
 from django.db.models.lookups import GreaterThan, LessThan
 from msgspec.structs import replace
 
 from dlq.entries.models import Entry
 from dlq.entries.queries import counts, entries
 from dlq.entries.queries.firsts import Among, first_of
-from dlq.search import queries
+from dlq.search import terms
 from dlq.search.conditions import All
 from dlq.search.filters import Filter
-from dlq.search.queries import Count
+from dlq.search.queries import Count, Search
 from triage.access.scope import EVERYTHING, Scope
 from triage.core import sql
 from triage.core.paging import Page, RowId, decode_cursor, encode_cursor
+from triage.errors.models import Group
 
 FIRST_PAGES = 10
 # With this many matches in the first pages, reading on for the rest costs less than sorting every match.
 COMMON = 5
 MOST_LISTED = 20_000
-MOST_COUNTED = 5_000
+FEW = 5_000
+MOST_COUNTED = 1_000
 COUNTING_SECONDS = 0.5
 
 Place = tuple[datetime, int]
+_CURSOR = tuple[Annotated[datetime, msgspec.Meta(tz=True)], RowId]
 
 
 def page(
     scope: Scope, wanted: Filter, limit: int, cursor: str | None = None, *, oldest_first: bool = False
 ) -> Page[Entry]:
-    """Return a page of the entries that match, with their sources and groups."""
-    last = decode_cursor(cursor, tuple[Annotated[datetime, msgspec.Meta(tz=True)], RowId]) if cursor else None
-    first = _first_matches if wanted.q or wanted.origin else _first
-    found = list(first(scope, wanted, last, oldest_first, limit + 1))
-    shown = found[:limit]
-    prefetch_related_objects(shown, "source", "group")
-    return Page(shown, encode_cursor((shown[-1].failed_at, shown[-1].pk)) if len(found) > limit else None)
+    return EntryList(scope, wanted, oldest_first=oldest_first).page(limit, cursor)
 
 
-def total(scope: Scope, wanted: Filter) -> Count:
-    """Count the entries that match: exactly where counters can say, and otherwise as far as is quick."""
-    if wanted.has_counters:
-        return Count(
-            counts.total(scope, wanted.states, wanted.source_ids(scope), wanted.group_ids(scope)), True
-        )
-    if condition := wanted.condition():
-        return queries.count(wanted.unsearched(scope), condition, MOST_COUNTED, COUNTING_SECONDS)
-    number = wanted.unsearched(scope)[:MOST_COUNTED].count()
-    return Count(number, number < MOST_COUNTED)
+class EntryList:
+    """The entries that match a filter. A page and the total share what has to be looked up for them."""
 
+    def __init__(self, scope: Scope, wanted: Filter, *, oldest_first: bool = False) -> None:
+        self.scope, self.wanted, self._oldest_first = scope, wanted, oldest_first
+        self._order = ("failed_at", "id") if oldest_first else ("-failed_at", "-id")
+        self._few = Q()  # a few entries that include every match, once those are known
+        self._nearby = Q()  # the entries that were stored around a page, if matches are common there
 
-def _first(
-    scope: Scope, wanted: Filter, last: Place | None, oldest_first: bool, limit: int
-) -> QuerySet[Entry]:
-    """Return the start of the list, without searching."""
-    order = _order(oldest_first)
-    if replace(wanted, q=None, origin=None, since=None, until=None).has_counters and not wanted.source:
-        source_ids, group_ids = wanted.source_ids(scope), wanted.group_ids(scope)
-        if isinstance(group_ids, list | None) and (source_ids, group_ids) != (None, None):
-            among = Among(source_ids, group_ids, wanted.states, wanted.origin, *wanted.period())
-            found = first_of(among, last, oldest_first, limit)
-            return found.order_by(*order)[:limit]
-    found = _after(wanted.unsearched(scope), last, oldest_first).order_by(*order)
-    if wanted.action is None and wanted.outcome is None and len(wanted.states) > 1:
-        # The indexes are in order within each state, so take a page of each state and merge those.
-        first, *others = (found.filter(state=state)[:limit] for state in wanted.states)
-        found = first.union(*others, all=True).order_by(*order)
-    return found[:limit]
+    def page(self, limit: int, cursor: str | None = None) -> Page[Entry]:
+        """Return a page of them, with their sources and groups."""
+        last = decode_cursor(cursor, _CURSOR) if cursor else None
+        first = self._first_matches if self.wanted.q or self.wanted.origin else self._first
+        found = list(first(last, limit + 1))
+        shown = found[:limit]
+        prefetch_related_objects(shown, "source", "group")
+        return Page(shown, encode_cursor((shown[-1].failed_at, shown[-1].pk)) if len(found) > limit else None)
 
+    def total(self) -> Count:
+        """Count them: exactly where counters can say, and otherwise as far as is quick."""
+        if self.wanted.has_counters:
+            return Count(self._most(), True)
+        rows = self._unsearched()
+        if not (self.wanted.q or self.wanted.origin):
+            number = rows[:MOST_COUNTED].count()
+            return Count(number, number < MOST_COUNTED)
+        # A word of the latest incident is common, so the planner would look for it from the oldest entry on.
+        if self._nearby:
+            nearby = self._search.count(rows.filter(self._nearby), MOST_COUNTED, COUNTING_SECONDS)
+            if not nearby.exact:
+                return nearby
+        return self._search.count(rows, MOST_COUNTED, COUNTING_SECONDS)
 
-def _first_matches(
-    scope: Scope, wanted: Filter, last: Place | None, oldest_first: bool, limit: int
-) -> QuerySet[Entry]:
-    """Search the start of the list before all of it, so that a common word costs the same in any list."""
-    search = queries.Search(wanted.condition() or All(()))
+    @cached_property
+    def _search(self) -> Search:
+        return Search(self.wanted.condition() or All(()))
 
-    def among_first(size: int) -> tuple[list[int], bool]:
-        start = [
-            pk for pk, _ in _first(scope, wanted, last, oldest_first, size).values_list("pk", "failed_at")
-        ]
-        own = entries(EVERYTHING).filter(pk__in=sql.ids_subquery(start))
-        matches = search.first(own, limit, oldest_first=oldest_first)
-        return matches, len(matches) == limit or len(start) < size
+    @cached_property
+    def _source_ids(self) -> list[int] | None:
+        return self.wanted.source_ids(self.scope)
 
-    found, complete = among_first(FIRST_PAGES * limit)
-    if not complete and len(found) >= COMMON:
-        found, complete = among_first(min(2 * FIRST_PAGES * limit * limit // len(found), MOST_LISTED))
-    if not complete:
-        rest = _after(wanted.unsearched(scope), last, oldest_first)
-        found = search.first(rest, limit, oldest_first=oldest_first)
-    return entries(scope).filter(pk__in=found).order_by(*_order(oldest_first))
+    @cached_property
+    def _group_ids(self) -> list[int] | QuerySet[Group, int] | None:
+        return self.wanted.group_ids(self.scope)
 
+    def _most(self) -> int:
+        """Count the entries in its states, sources and groups."""
+        return counts.total(self.scope, self.wanted.states, self._source_ids, self._group_ids)
 
-def _order(oldest_first: bool) -> tuple[str, str]:
-    return ("failed_at", "id") if oldest_first else ("-failed_at", "-id")
+    def _unsearched(self) -> QuerySet[Entry]:
+        return self.wanted.unsearched(self.scope).filter(self._few)
+
+    def _first(self, last: Place | None, limit: int, origin: str | None = None) -> QuerySet[Entry]:
+        """Return the start of the list, without searching, and of any origin unless one is given."""
+        wanted = replace(self.wanted, origin=origin)
+        if replace(wanted, q=None, origin=None, since=None, until=None).has_counters and not wanted.source:
+            source_ids, group_ids = self._source_ids, self._group_ids
+            if isinstance(group_ids, list | None) and (source_ids, group_ids) != (None, None):
+                among = Among(source_ids, group_ids, wanted.states, origin, *wanted.period())
+                return first_of(among, last, self._oldest_first, limit).order_by(*self._order)[:limit]
+        found = _after(wanted.unsearched(self.scope), last, self._oldest_first).order_by(*self._order)
+        if wanted.action is None and wanted.outcome is None and len(wanted.states) > 1:
+            # The indexes are in order within each state, so take a page of each state and merge those.
+            first, *others = (found.filter(state=state)[:limit] for state in wanted.states)
+            found = first.union(*others, all=True).order_by(*self._order)
+        return found[:limit]
+
+    def _first_matches(self, last: Place | None, limit: int) -> QuerySet[Entry]:
+        """Search the start of the list before all of it, so that a common word costs the same in any list."""
+        origin = self.wanted.origin
+
+        def among_first(size: int, of_origin: str | None = None) -> tuple[list[int], bool]:
+            start = [pk for pk, _ in self._first(last, size, of_origin).values_list("pk", "failed_at")]
+            own = entries(EVERYTHING).filter(
+                Q(origin=origin) if origin else Q(), pk__in=sql.ids_subquery(start)
+            )
+            matches = self._search.first(own, limit, oldest_first=self._oldest_first)
+            return matches, len(matches) == limit or len(start) < size
+
+        found, complete = among_first(FIRST_PAGES * limit)
+        if len(found) == limit:
+            self._nearby = Q(pk__range=(found[0] - MOST_LISTED, found[0] + MOST_LISTED))
+        if not complete and len(found) >= COMMON:
+            found, complete = among_first(min(2 * FIRST_PAGES * limit * limit // len(found), MOST_LISTED))
+        if not complete:
+            self._few = self._narrowed()
+            if origin and not self._few:  # Many have it, so reading on soon meets them.
+                found, complete = among_first((FIRST_PAGES if self.wanted.q else 2) * limit, origin)
+        if not complete:
+            rest = _after(self._unsearched(), last, self._oldest_first)
+            found = self._search.first(rest, limit, oldest_first=self._oldest_first)
+        return entries(self.scope).filter(pk__in=found).order_by(*self._order)
+
+    def _narrowed(self) -> Q:
+        """Return a test for a few entries that include every match, or an empty one if they are many."""
+        # The planner takes a small source for an average one, and would read every other team's matches.
+        is_short = (self._source_ids, self._group_ids) != (None, None) and self._most() <= MOST_LISTED
+        if not (is_short or self.wanted.origin):
+            return Q()
+        # Origins have no index, which each change of state would have to write. But their words are searchable.
+        ids = self._search.few_candidates(FEW, *terms.longest_word(self.wanted.origin or ""))
+        if ids is None and is_short:
+            ids = list(self._unsearched().values_list("pk", flat=True))
+        return Q() if ids is None else Q(pk__in=sql.ids_subquery(ids))
 
 
 def _after(found: QuerySet[Entry], after: Place | None, oldest_first: bool) -> QuerySet[Entry]:

@@ -13,7 +13,7 @@ from psycopg.errors import QueryCanceled
 
 from dlq.entries.models import Entry
 from dlq.search import conditions, index, masked, stored
-from dlq.search.conditions import Condition, Leaf, Sql
+from dlq.search.conditions import All, Condition, FieldValue, Leaf, Sql, Word
 from dlq.search.models import IndexSettings, SharedTokens
 from dlq.search.stored import Settings, StoredEntry
 from dlq.sources.queries import names
@@ -58,6 +58,12 @@ SELECT array_agg(id), array_agg(certain) FROM (
     ) found {order} LIMIT %s
 ) candidates
 """
+_FEW = """
+SELECT ARRAY(
+    SELECT generate_series(lower(part), upper(part) - 1) FROM unnest(%s::int8multirange) part
+    UNION ALL SELECT entry_id FROM search_indexedentry WHERE {possible} OR shared > %s LIMIT %s
+)
+"""
 
 
 class Count(NamedTuple):
@@ -73,19 +79,6 @@ class TooBroad(Problem):
             code="search_too_broad",
             field="q",
         )
-
-
-def count(entries: QuerySet[Entry], condition: Condition, most: int, seconds: float) -> Count:
-    """Count the matches, as far as that is quick."""
-    number = 0
-    with suppress(TooBroad):
-        search = Search(condition, seconds)
-        ids, certain = search.candidates(entries, limit=most)
-        number = sum(certain)
-        for _ in search.read(_doubtful(ids, certain)):
-            number += 1
-        return Count(number, len(ids) < most)
-    return Count(number, False)
 
 
 class Search:
@@ -120,6 +113,31 @@ class Search:
             found += [each for each, certain in batch if certain or each in read]
             size = min(2 * size, 2_000)
         return found[:limit]
+
+    def count(self, entries: QuerySet[Entry], most: int, seconds: float) -> Count:
+        """Count the matches, as far as that is quick. This sets a new time limit."""
+        self._deadline, number = time.monotonic() + seconds, 0
+        with suppress(TooBroad):
+            ids, certain = self.candidates(entries, limit=most)
+            number = sum(certain)
+            for _ in self.read(_doubtful(ids, certain)):
+                number += 1
+            return Count(number, len(ids) < most)
+        return Count(number, False)
+
+    def few_candidates(self, most: int, *words: Word) -> list[int] | None:
+        """Return, of all entries, those that may match and have these words, if the index finds fewer than `most`."""
+        wanted = All((self._condition, *words))
+        if conditions.evaluate(wanted, lambda leaf: leaf.negated or not isinstance(leaf, Word | FieldValue)):
+            return None  # An entry could match without any one token.
+        with self._time_limit():
+            possible, params = conditions.to_sql(wanted, lambda leaf: self._test(leaf, "true"))
+            # Given a limit, the planner would hope to reach it by reading the table from its start.
+            sql.run("SET LOCAL enable_seqscan = off")
+            ((ids,),) = sql.rows(
+                _FEW.format(possible=possible), [self._to_read, *params, self._newest_key, most]
+            )
+        return ids if len(ids) < most else None
 
     def candidates(
         self, entries: QuerySet[Entry], order: str = "", limit: int | None = None

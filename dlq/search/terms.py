@@ -35,6 +35,12 @@ def words(text: str, prefix: bool = False) -> Condition:
     return AnyOf((_word(whole[0], prefix), phrase)) if len(whole) == 1 else phrase
 
 
+def longest_word(text: str) -> list[Word]:
+    """Return a word that every entry with this text has, or none."""
+    found = [token for token in tokens.of_text(text) if len(token) <= tokens.LONGEST_TOKEN]
+    return [Word(max(found, key=len), False)] if found else []
+
+
 def _word(word: str, prefix: bool) -> Condition:
     return Word(word, prefix, needles=_needles(word))
 

@@ -99,10 +99,12 @@ def _source_options(scope: Scope, chosen: str | None) -> str:
     return mark_safe("".join(options))
 
 
-def _page(request: HttpRequest, state: str) -> tuple[Filter, Page[Entry]]:
+def _page(request: HttpRequest, state: str) -> tuple[listing.EntryList, Page[Entry]]:
     wanted = Filter.from_query({**request.GET.dict(), "state": "" if state == ANY else state})
-    cursor, oldest_first = request.GET.get("cursor"), request.GET.get("sort") == "oldest"
-    return wanted, listing.page(actor_of(request).scope, wanted, PAGE_SIZE, cursor, oldest_first=oldest_first)
+    found = listing.EntryList(
+        actor_of(request).scope, wanted, oldest_first=request.GET.get("sort") == "oldest"
+    )
+    return found, found.page(PAGE_SIZE, request.GET.get("cursor"))
 
 
 def _column_choices(request: HttpRequest, state: str) -> HttpResponse:
@@ -116,11 +118,12 @@ def _column_choices(request: HttpRequest, state: str) -> HttpResponse:
 
 
 def _results(request: HttpRequest, state: str) -> dict[str, Any]:
-    actor, pinned, (wanted, page) = actor_of(request), columns.pinned(request), _page(request, state)
+    actor, pinned, (found, page) = actor_of(request), columns.pinned(request), _page(request, state)
+    wanted = found.wanted
     kinds = [*_BULK.get(state, [Kind.REQUEUE, Kind.SKIP]), Kind.ANNOTATE]
     allowed = [kind for kind in kinds if actor.has_somewhere(role_for(kind))]
     all_shown = not (page.next or request.GET.get("cursor") or wanted.has_counters)
-    total = Count(len(page.items), True) if all_shown else listing.total(actor.scope, wanted)
+    total = Count(len(page.items), True) if all_shown else found.total()
     return {
         "wanted": wanted,
         "query": urlencode(wanted.as_dict()),

@@ -103,7 +103,7 @@ def test_the_origin_filter_cannot_confirm_a_guess_at_a_masked_origin(db, http_se
     for stage in STAGES:
         reach(stage)
         assert list(wanted.entries(EVERYTHING)) == listing.page(EVERYTHING, wanted, 10).items == [visible]
-        assert listing.total(EVERYTHING, wanted).number <= 1
+        assert listing.EntryList(EVERYTHING, wanted).total().number <= 1
 
 
 @pytest.mark.parametrize("given", [{}, {"q": "word"}, {"class": "unknown"}, {"since": "2026-01-01"}])
@@ -111,4 +111,4 @@ def test_a_filter_finds_nothing_outside_its_scope(ids, given):
     wanted, nothing = Filter.parse(given), Scope(source_ids=frozenset())
     assert listing.page(EVERYTHING, wanted, 10).items
     assert list(wanted.entries(nothing)) == listing.page(nothing, wanted, 10).items == []
-    assert listing.total(nothing, wanted).number == 0
+    assert listing.EntryList(nothing, wanted).total().number == 0

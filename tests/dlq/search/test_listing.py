@@ -1,6 +1,8 @@
 import random
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from dlq.entries import queries
 from dlq.entries.models import Entry
 from dlq.search import listing
@@ -61,3 +63,43 @@ def test_a_search_reads_on_where_the_first_pages_hold_some_matches(collect, monk
     )
     assert every_page(EVERYTHING, Filter(q="pear"), 3, oldest_first=True) == expected
     assert every_page(EVERYTHING, Filter(q="pear"), 3, oldest_first=False) == expected[::-1]
+
+
+@pytest.mark.parametrize(("stage", "few"), [("indexed", 3), ("indexed", 99), ("pending", 99)])
+def test_a_rare_origin_is_listed_and_counted_in_full(collect, monkeypatch, stage, few):
+    monkeypatch.setattr(listing, "FIRST_PAGES", 1)
+    monkeypatch.setattr(listing, "FEW", few)
+    monkeypatch.setattr(listing, "COUNTING_SECONDS", 20)
+    ids = collect(*(b"refunds.eu %d" % n if n == 5 else b"%d" % n for n in range(20)))
+    origins = {"refunds.eu": ids[0:3], "Refunds.EU": ids[3:4], "-": ids[6:8], "é" * 600: ids[8:9], "none": []}
+    for origin, own in origins.items():
+        Entry.objects.filter(pk__in=own).update(origin=origin)
+    reach(stage)
+    for origin, own in origins.items():
+        wanted = Filter.parse({"origin": origin})
+        assert sorted(every_page(EVERYTHING, wanted, 2, oldest_first=False)) == sorted(own)
+        found = listing.EntryList(EVERYTHING, wanted)
+        found.page(2)
+        assert found.total() == (len(own), True)
+
+
+def test_a_count_goes_beyond_the_entries_near_the_page(collect, monkeypatch):
+    monkeypatch.setattr(listing, "MOST_LISTED", 4)
+    monkeypatch.setattr(listing, "COUNTING_SECONDS", 20)
+    collect(*(b"pear %d" % n for n in range(12)))
+    reach(STAGES[-1])
+    for most, expected in ((3, (3, False)), (10, (10, False)), (20, (12, True))):
+        monkeypatch.setattr(listing, "MOST_COUNTED", most)
+        found = listing.EntryList(EVERYTHING, Filter(q="pear"))
+        assert found.page(2).next and found.total() == expected
+
+
+@pytest.mark.parametrize("q", ["pear", "-apple", "pear OR plum", "n>57"])
+def test_a_short_list_is_searched_to_its_end(collect, monkeypatch, q):
+    monkeypatch.setattr(listing, "FIRST_PAGES", 1)
+    ids = collect(*(b'{"n": %d, "is": "%s"}' % (59 - n, b"pear" if n < 2 else b"apple") for n in range(8)))
+    reach(STAGES[-1])
+    scope = Scope(source_ids=frozenset([Entry.objects.first().source_id]))
+    for few in (1, 99):
+        monkeypatch.setattr(listing, "FEW", few)
+        assert every_page(scope, Filter(q=q), 2, oldest_first=False) == ids[1::-1]

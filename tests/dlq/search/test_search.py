@@ -237,11 +237,14 @@ def test_pages_and_counts_agree_with_selections(collect):
         reach(stage)
         for q, wanted in expected.items():
             assert paged(q, oldest_first=True) == paged(q, oldest_first=False)[::-1] == found(q) == wanted
-            assert queries.count(Entry.objects.all(), language.parse(q), most=1000, seconds=20) == (
+            assert queries.Search(language.parse(q)).count(Entry.objects.all(), most=1000, seconds=20) == (
                 len(wanted),
                 True,
             )
-    assert queries.count(Entry.objects.all(), language.parse("usual"), most=100, seconds=20) == (100, False)
+    assert queries.Search(language.parse("usual")).count(Entry.objects.all(), most=100, seconds=20) == (
+        100,
+        False,
+    )
 
 
 def paged(q, oldest_first):
@@ -273,7 +276,10 @@ def test_reading_stops_before_the_time_limit_however_large_the_bodies(collect, m
 
 def test_a_count_does_not_begin_a_body_that_would_outlast_it(collect):
     collect(b"word " * 200_000)
-    assert queries.count(Entry.objects.all(), language.parse("word"), most=10, seconds=0.5) == (0, False)
+    assert queries.Search(language.parse("word")).count(Entry.objects.all(), most=10, seconds=0.5) == (
+        0,
+        False,
+    )
 
 
 def test_a_slow_statement_is_refused_too_and_the_caller_keeps_its_own_limit(collect):
