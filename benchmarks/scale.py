@@ -1,8 +1,11 @@
 """Every page and list among very many entries, as an admin sees them and as the members of two teams do."""
 
+import html
 import re
 import secrets
 import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -19,19 +22,20 @@ SAMPLES = 20
 TEAMS = {"small team": f"team-{large.SMALL_TEAM}", "large team": f"team-{large.LARGE_TEAM}"}
 PAGES = """
     / /entries/ /entries/?state=any /entries/?state=skipped /entries/?source={source} /entries/?group={group}
-    /entries/?class=transient /entries/?since=1h /entries/?origin=orders /entries/{entry}/
-    /groups/ /groups/{group}/ /events/ /events/{event}/ /timeline/?q={correlation} /errors/ /handover/
+    /entries/?class=transient /entries/?since=1h /entries/?origin=orders /entries/?origin=rare
+    /entries/{entry}/ /groups/ /groups/{group}/ /events/ /events/{event}/ /timeline/?q={correlation} /errors/ /handover/
     /actions/ /incidents/ /incidents/{incident}/ /alerts/banner/ /runbooks/ /sources/ /sources/{source}/
     /services/ /rules/ /teams/ /audit/ /metrics
     /api/v1/sources /api/v1/entries /api/v1/entries?group={group} /api/v1/entries/{entry}
     /api/v1/groups /api/v1/events /api/v1/actions /api/v1/incidents
 """.split()  # noqa: SIM905
-# An id, its first digits, a field that most entries have, a word that some have, and a word that none has.
+# An id, its first digits, a field that most entries have, and words that many, some and none have.
 SEARCHES = """
-    /entries/?q={id} /entries/?q={id:.8} /entries/?q=currency%3Dnull /entries/?q=deadlock /entries/?q=nowhere
-    /api/v1/entries?q={id}
+    /entries/?q={id} /entries/?q={id:.8} /entries/?q=currency%3Dnull /entries/?q=parcel /entries/?q=deadlock
+    /entries/?q=nowhere /api/v1/entries?q={id}
 """.split()  # noqa: SIM905
 PATHS = PAGES + SEARCHES
+PREVIEW_OF_ALL = "/actions/new/?action=annotate&since=1000d"
 
 _SUBJECTS = """
 WITH team AS (SELECT id FROM access_team WHERE name = %(team)s), source AS (
@@ -66,6 +70,7 @@ def run(folder: Path, entries: int) -> None:
         for title, team in TEAMS.items():
             columns[title] = _time_pages(stack, _member(stack, admin, team), team)
         _print(columns)
+        _time_preview(stack, admin)
 
 
 def run_wide() -> None:
@@ -92,16 +97,34 @@ def _time_pages(stack: Stack, browser: requests.Session, team: str | None = None
     with connect(stack) as database:
         values = subjects(database, team)
     paths = [path for path in PATHS if set(re.findall(r"{(\w+)", path)) <= values.keys()]
-    return {path: _time_page(stack, browser, path.format(**values)) for path in paths}
+    timed = {path: _p95(partial(_get, stack, browser, path.format(**values))) for path in paths}
+    return timed | {"/entries/, a new page each time": _p95(partial(next, _pages_of_entries(stack, browser)))}
 
 
-def _time_page(stack: Stack, browser: requests.Session, path: str) -> float:
-    def get() -> None:
-        response = browser.get(stack.url + path, timeout=120)
-        assert response.ok and urlsplit(response.url).path != "/login/", (path, response.status_code)
+def _pages_of_entries(stack: Stack, browser: requests.Session) -> Iterator[None]:
+    """Page through the list. Rows that were shown before are not masked again, so reloading is quicker."""
+    query = "?sort=oldest"
+    while True:
+        page = _get(stack, browser, f"/entries/{query}")
+        query = html.unescape(re.findall(r'href="(\?[^"]*cursor=[^"]+)"', page)[-1])
+        yield
 
-    get()  # each web process compiles a template once
-    return 1000 * statistics.quantiles([seconds(get) for _ in range(SAMPLES)], n=20, method="inclusive")[-1]
+
+def _time_preview(stack: Stack, browser: requests.Session) -> None:
+    for what, path in (("first answer", PREVIEW_OF_ALL), ("in full", f"{PREVIEW_OF_ALL}&counted=1")):
+        print(f"preview of every entry, {what}: {seconds(partial(_get, stack, browser, path)):.2f} s")
+
+
+def _get(stack: Stack, browser: requests.Session, path: str) -> str:
+    response = browser.get(stack.url + path, timeout=120)
+    assert response.ok and urlsplit(response.url).path != "/login/", (path, response.status_code)
+    return response.text
+
+
+def _p95(request: Callable[[], object]) -> float:
+    request()  # each web process compiles a template once
+    times = [seconds(request) for _ in range(SAMPLES)]
+    return 1000 * statistics.quantiles(times, n=20, method="inclusive")[-1]
 
 
 def _print(columns: dict[str, dict[str, float]]) -> None:
