@@ -142,6 +142,7 @@ DATABASE_SESSION = {
     "synchronous_commit": "on",
     "jit": "off",
     "random_page_cost": "1.1",
+    "parallel_setup_cost": "20000",  # Starting workers takes longer than a page's query does.
 }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 

@@ -19,6 +19,9 @@ class GroupSources:
     def owners(self, scope: Scope) -> Iterable[tuple[int, str, int | None]]:
         return sources.sources(scope).values_list("pk", "name", "team_id")
 
+    def team_ids(self, scope: Scope) -> Iterable[int | None]:
+        return sources.sources(scope).order_by().values_list("team_id", flat=True).distinct()
+
     def depths(self, scope: Scope) -> QuerySet[Any, Any]:
         rows = counts.counters(scope).filter(state__in=DEPTH_STATES, group_id__gt=0)
         return rows.values("group_id").annotate(depth=Sum("count")).filter(depth__gt=0)

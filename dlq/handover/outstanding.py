@@ -80,7 +80,9 @@ def _actions(scope: Scope, at: datetime) -> list[Line]:
     started = action_queries.actions(scope).filter(automatic=False, created_at__lte=at).defer("edit")
     unfinished = started.filter(Q(finished_at=None) | Q(finished_at__gt=at)).order_by("pk")
     actions = descriptions.of_actions(list(unfinished[:MOST_LINES]))
-    more = left_out(len(actions), count_all(len(actions), MOST_LINES, unfinished), "unfinished actions", "/actions/")
+    more = left_out(
+        len(actions), count_all(len(actions), MOST_LINES, unfinished), "unfinished actions", "/actions/"
+    )
     return actions + more
 
 

@@ -122,7 +122,9 @@ def _changes(scope: Scope, start: datetime, end: datetime) -> list[Line]:
         Line(say("{}: {}", change.at, masked(str(change)))).add("{}", masked(change.note))
         for change in list(made.select_related("service").order_by("-at")[:MOST_LINES])[::-1]
     ]
-    return found + left_out(len(found), count_all(len(found), MOST_LINES, made), "changes, earlier", "/errors/")
+    return found + left_out(
+        len(found), count_all(len(found), MOST_LINES, made), "changes, earlier", "/errors/"
+    )
 
 
 def _policies(scope: Scope, start: datetime, end: datetime) -> list[Section]:

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.db.models.expressions import RawSQL
 from django.db.models.query import ModelIterable
 
-from triage.access.scope import EVERYTHING, Scope
+from triage.access.scope import Scope
 from triage.core import sql
 from triage.diagnosis.diagnose import diagnose
 from triage.diagnosis.types import Error
@@ -89,8 +89,16 @@ def failures_by_class(scope: Scope, only: str | None) -> dict[str, int]:
 
 def teams_in(group_ids: Collection[int]) -> set[int | None]:
     """Return the teams that have a part in these groups, with None for a part that no team owns."""
-    known = reporters(EVERYTHING)
-    return {known[key].team_id for (key,) in sql.rows(_REPORTERS, [sql.id_array(group_ids)]) if key in known}
+    keys = [key for (key,) in sql.rows(_REPORTERS, [sql.id_array(group_ids)])]
+    return teams_of(
+        Scope(frozenset(key for key in keys if key > 0), frozenset(-key for key in keys if key < 0))
+    )
+
+
+def teams_of(scope: Scope) -> set[int | None]:
+    """Return the teams that own a scope's sources and services, with None for one that no team owns."""
+    services = Service.objects.filter(scope.of_services("pk")).order_by().values_list("team_id", flat=True)
+    return {*sources.get().team_ids(scope), *services.distinct()}
 
 
 def handling_for(group: Group, own: Iterable[TeamHandling]) -> Handling:

@@ -36,6 +36,7 @@ from triage.errors.models import (
 )
 from triage.errors.models.groups import GroupQuerySet
 from triage.errors.own_parts import as_seen as as_seen
+from triage.errors.own_parts import teams_of as teams_of
 
 # Subqueries for other packages' SQL to join. They apply no scope.
 GROUPS = "(SELECT id, error_class, dependency, resolved_at, merged_into_id FROM errors_group)"

@@ -13,6 +13,9 @@ class Sources(Protocol):
     def owners(self, scope: Scope) -> Iterable[tuple[int, str, int | None]]:
         """Return each source's id, name and team id."""
 
+    def team_ids(self, scope: Scope) -> Iterable[int | None]:
+        """Return the teams that own these sources, with None for one that no team owns."""
+
     def depths(self, scope: Scope) -> QuerySet[Any, Any]:
         """Return rows of `group_id` and `depth`, for the groups that have depth in these sources."""
 

@@ -88,20 +88,31 @@ def series(
     *,
     source_id: int | None = None,
     service_id: int | None = None,
-    group_id: int | None = None,
     only: Only = None,
     points: int = 60,
     step: timedelta | None = None,
     scope: Scope,
 ) -> Trend:
-    """Count failures by class over time, of everything or of one source, service or group.
+    """Count failures by class over time, of everything or of one source or service.
 
     Give the `step` of a `charts.TimeRange`, or get about `points` steps of a round length.
     """
     times, step = _steps(start, end or timezone.now(), points, step)
-    rows = _by_class(_where(scope, only, source_id, service_id), group_id)
+    rows = _by_class(_where(scope, only, source_id, service_id))
     found = _counts("error_class", rows, only, times, step)
     return Trend(times, step, {name.value: found[name] for name in ErrorClass if name in found})
+
+
+def by_kind(group_id: int, times: list[datetime], step: timedelta, *, scope: Scope) -> dict[str, list[int]]:
+    """Count a group's "entries" and its "events" in each step, leaving out a kind that it has none of."""
+    query = f"""
+        SELECT {_BUCKET}, sum(entries)::bigint, sum(events)::bigint FROM ({_by_group(_where(scope))}) counted
+        WHERE group_id = {group_id:d} AND minute >= %(start)s AND minute < %(end)s GROUP BY 1
+    """
+    found = {kind: [0] * len(times) for kind in ("entries", "events")}
+    for bucket, entries, events in sql.rows(query, _window(times, step)):
+        found["entries"][bucket], found["events"][bucket] = entries, events
+    return {kind: counts for kind, counts in found.items() if any(counts)}
 
 
 def sparklines(
@@ -186,10 +197,8 @@ def _by_group(where: str) -> str:
     return _ALL_BY_GROUP if where == "true" else f"{_ROLLUPS} WHERE {where}"
 
 
-def _by_class(where: str, group_id: int | None = None) -> str:
-    """Return SQL for the roll-ups with their classes, of one group or of all."""
-    if group_id is not None:
-        return f"{_WITH_CLASS.format(_by_group(where))} WHERE group_id = {group_id:d}"
+def _by_class(where: str) -> str:
+    """Return SQL for the roll-ups with their classes."""
     return _ALL_BY_CLASS if where == "true" else _WITH_CLASS.format(_by_group(where))
 
 
@@ -208,8 +217,11 @@ def _counts(key: str, rows: str, only: Only, times: list[datetime], step: timede
         SELECT {key}, {_BUCKET}, sum({_AMOUNT[only]})::bigint FROM ({rows}) counted
         WHERE minute >= %(start)s AND minute < %(end)s GROUP BY 1, 2 HAVING sum({_AMOUNT[only]}) > 0
     """
-    window = {"start": times[0], "end": times[-1] + step, "seconds": step.total_seconds()}
     found: dict[Any, list[int]] = defaultdict(lambda: [0] * len(times))
-    for name, bucket, count in sql.rows(query, window):
+    for name, bucket, count in sql.rows(query, _window(times, step)):
         found[name][bucket] = count
     return dict(found)
+
+
+def _window(times: list[datetime], step: timedelta) -> dict[str, Any]:
+    return {"start": times[0], "end": times[-1] + step, "seconds": step.total_seconds()}

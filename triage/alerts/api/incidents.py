@@ -3,7 +3,8 @@
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Prefetch, QuerySet
+from django.contrib.postgres.expressions import ArraySubquery
+from django.db.models import OuterRef, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
@@ -23,8 +24,9 @@ router = Router(tags=["alerts"])
 
 def _incidents(request: HttpRequest) -> QuerySet[Incident]:
     scope = actor_of(request).scope
-    alerts = Prefetch("alerts", queries.alerts(scope).only("incident").order_by("pk"))
-    return queries.shown_incidents(scope).prefetch_related(alerts)
+    alerts = queries.alerts(scope).filter(incident=OuterRef("pk")).order_by("pk").values("pk")
+    found: QuerySet[Incident] = queries.shown_incidents(scope).annotate(alert_ids=ArraySubquery(alerts))
+    return found
 
 
 def _incident(request: HttpRequest, incident_id: int) -> Incident:

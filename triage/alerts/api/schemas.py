@@ -79,7 +79,7 @@ class IncidentOut(Schema):
     state: str
     title: str
     severity: str
-    alerts: list[int]
+    alerts: list[int] = Field(validation_alias="alert_ids")
     group: int | None = Field(alias="group_id")
     depth: int
     peak: int
@@ -92,10 +92,6 @@ class IncidentOut(Schema):
     acknowledged_by: str
     ended_at: datetime | None
     ending: str = Field(description="Why it is `closed`, and not `resolved`.")
-
-    @staticmethod
-    def resolve_alerts(incident: Incident) -> list[int]:
-        return [alert.pk for alert in incident.alerts.all()]
 
     @staticmethod
     def resolve_url(incident: Incident) -> str:

@@ -31,7 +31,7 @@ def notification_warnings(scope: Scope) -> dict[str, Any]:
     checked_at, heard = queries.last_checked(), {team_id for _, _, team_id in channels}
     stalled = checked_at and timezone.now() - checked_at > queries.STALLED_AFTER
     return {
-        "no_channel": None not in heard and not heard.issuperset(error_queries.owners(scope).values()),
+        "no_channel": None not in heard and not heard.issuperset(error_queries.teams_of(scope)),
         "some_channel": bool(channels),
         "failing": [
             name

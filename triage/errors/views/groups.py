@@ -101,16 +101,10 @@ def _chart(request: HttpRequest, group: Group) -> dict[str, Any]:
     span = time_range(
         request.GET.get("range"), next((each.key for each in spans if each.start < group.began_at), "30d")
     )
-    series = {
-        only: trends.series(
-            span.start, span.end, step=span.step, group_id=group.pk, only=only, scope=scope_of(request)
-        ).totals
-        for only in ("entries", "events")
-    }
-    shown = {name: values for name, values in series.items() if any(values)} or {"failures": series["events"]}
+    series = trends.by_kind(group.pk, span.times, span.step, scope=scope_of(request))
     return {
         "span": span,
-        "series": shown,
+        "series": series or {"failures": [0] * len(span.times)},
         "markers": changes.markers(span.start, span.end, scope=scope_of(request)),
     }
 
