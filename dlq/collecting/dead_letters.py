@@ -17,6 +17,7 @@ from dlq.payloads import json_schema
 from dlq.payloads.decoding import Document, decode
 from dlq.payloads.masking import secrets_in, shared_words
 from dlq.payloads.registry import URL_OPTION
+from dlq.search import digits
 from dlq.sources.models import Source
 from dlq.wire.message import FailureInfo, Message
 from triage.core import clock
@@ -47,7 +48,9 @@ def prepare(
     places = find_or_create_groups(
         errors, times, f"source {source.name}", lambda at: _context(source, arrivals[at], errors[at])
     )
-    return [_letter(source, *parts) for parts in zip(arrivals, errors, times, places, strict=True)]
+    letters = [_letter(source, *parts) for parts in zip(arrivals, errors, times, places, strict=True)]
+    digits.prepare(letters)
+    return letters
 
 
 def _context(source: Source, arrival: Arrival, error: Error) -> Context:

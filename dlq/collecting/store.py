@@ -9,6 +9,7 @@ from dlq.collecting import bounces, elsewhere, tracing
 from dlq.entries import inserting
 from dlq.entries.inserting import DeadLetter
 from dlq.entries.queries import identities
+from dlq.search import digits
 from dlq.sources import backlogs
 from dlq.sources import services as source_services
 from dlq.sources.models import Source
@@ -35,7 +36,7 @@ def store_dead_letters(source: Source, letters: Sequence[DeadLetter], *, live: b
     if new and live and source.in_place:
         elsewhere.note_failed_again(source, new)
     if new:
-        inserting.insert_entries(source, new)
+        digits.note_new(inserting.insert_entries(source, new))
     if kept:
         count_arrivals(
             ((letter.place.group_id, letter.failed_at, "") for letter in kept), source_id=source.pk

@@ -69,6 +69,7 @@ class DeadLetter(msgspec.Struct, gc=False):
     redelivered: bool
     pushed: bool
     arrived_at: datetime | None = None  # when it reached the queue, if the broker says
+    digits: bytes | None = None  # see `dlq.search.digits`
     # What storing finds out.
     cause: tuple[int, int] | None = None  # the entry and action of our attempt that it came from
     new_since: datetime | None = None  # an equal letter from before this time does not make it a repeat
@@ -78,13 +79,13 @@ class DeadLetter(msgspec.Struct, gc=False):
     attempt_count: int = 0
 
 
-def insert_entries(source: Source, letters: Sequence[DeadLetter]) -> None:
-    query = "SELECT nextval('dlq_entry_id_seq') FROM generate_series(1, %s)"
-    ids = [row[0] for row in sql.rows(query, [len(letters)])]
-    sql.copy(
-        Entry, _ENTRY, [_entry(id_, source.pk, letter) for id_, letter in zip(ids, letters, strict=True)]
-    )
-    insert_revisions([revision(id_, 0, "received", letter) for id_, letter in zip(ids, letters, strict=True)])
+def insert_entries(source: Source, letters: Sequence[DeadLetter]) -> dict[int, DeadLetter]:
+    """Insert the letters, and return them by their entries' ids."""
+    query = "SELECT array_agg(nextval('dlq_entry_id_seq')) FROM generate_series(1, %s)"
+    by_id = dict(zip(sql.binary_rows(query, [len(letters)])[0][0], letters, strict=True))
+    sql.copy(Entry, _ENTRY, [_entry(id_, source.pk, letter) for id_, letter in by_id.items()])
+    insert_revisions([revision(id_, 0, "received", letter) for id_, letter in by_id.items()])
+    return by_id
 
 
 def set_preexisting(entry_ids: Sequence[int], preexisting: bool) -> None:

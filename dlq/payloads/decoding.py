@@ -20,6 +20,7 @@ from dlq.wire.message import Message
 LARGEST_INFLATED = 32 * 2**20
 LARGEST_BINARY = 4 * 2**20
 MOST_LAYERS = 3
+SCHEMA_ID_HEADER = "__value_schema_id"
 _CONTENT_TYPES = frozenset(("content-type", "content_type", "contenttype"))
 _CONTROL = bytes(set(range(0x20)) - set(b"\t\n\v\f\r\x1b"))
 _CHARSET = re.compile(r"""(?:charset|encoding)=["']?([\w.:-]{1,40})""")
@@ -44,12 +45,17 @@ def decode(message: Message, options: Mapping[str, str]) -> Document:
     if not message.body:
         return Document("null" if message.body is None else "empty")
     url = options.get(URL_OPTION.name, "")
-    frame = message.header("__value_schema_id") if url else None
+    frame = message.header(SCHEMA_ID_HEADER) if url else None
     try:
         body = (frame.value or b"") + message.body if frame else message.body
         return _decode(body, _content_type(message), url, MOST_LAYERS)
     except Undecodable as error:
         return Document("hex", problem=str(error), maskable=False, passing=isinstance(error, RegistryDown))
+
+
+def may_need_schema(message: Message, document: Document) -> bool:
+    """Say whether a message that was decoded without a Schema Registry might read differently with one."""
+    return (bool(document.problem) and document.syntax != "text") or bool(message.header(SCHEMA_ID_HEADER))
 
 
 def recognise(text: str) -> Document:

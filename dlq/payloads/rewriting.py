@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from dlq.payloads import avro_edits, binary, protobuf_edits
-from dlq.payloads.decoding import decode
+from dlq.payloads.decoding import SCHEMA_ID_HEADER, decode
 from dlq.payloads.registry import URL_OPTION
 from dlq.wire.message import Message
 from dlq.wire.splicing import EditError
@@ -26,7 +26,7 @@ def open_body(message: Message, options: Mapping[str, str]) -> tuple[str, Writer
     if len(document.text) > LARGEST:
         raise EditError(f"A program takes bodies of at most {LARGEST >> 20} MiB.")
     url = options.get(URL_OPTION.name, "")
-    header = message.header("__value_schema_id") if url else None
+    header = message.header(SCHEMA_ID_HEADER) if url else None
     frame = (header and header.value) or b""
     try:
         text, write = _open(document.format.split("+"), frame + (message.body or b""), url, document.text)

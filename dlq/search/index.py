@@ -1,8 +1,6 @@
 """Filling the search index. Only the scheduler's one indexing job calls these functions."""
 
-import string
 import struct
-import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from hashlib import blake2b
 
@@ -11,17 +9,11 @@ from django.db import transaction
 from dlq.entries.queries import ENTRIES
 from dlq.search import stored
 from dlq.search.masked import MaskedEntry, mask
-from dlq.search.models import IndexedEntry, IndexSettings, Pending, SharedTokens
+from dlq.search.models import PENDING_IDS, IndexedEntry, IndexSettings, SharedTokens
 from dlq.search.stored import Settings
 from triage.core import sql
 from triage.core.postgresql.base import current
 
-# Stands for digits that could not be noted. Every search must read that entry.
-UNKNOWN_DIGITS = "?"
-_MOST_DIGITS = 2**14
-_NOT_DIGITS = bytes(set(range(256)) - set(string.digits.encode()))
-# A search reads this many entries quickly enough, so the digits of a short backlog are not noted.
-_SHORT_BACKLOG = 5_000
 _PART_CHARACTERS = 4 * 2**20
 _RETRY_SECONDS = 120
 _VECTOR_BYTES = 2**19  # half of what PostgreSQL takes
@@ -32,18 +24,12 @@ INSERT INTO search_pending (entries, count)
 SELECT int8multirange(int8range(block << 8, (block + 1) << 8)), 256
 FROM (SELECT id >> 8 AS block FROM {ENTRIES} e UNION SELECT id >> 8 FROM replaced) blocks ORDER BY block
 """
-_IDS = "ARRAY(SELECT generate_series(lower(part), upper(part) - 1) FROM unnest(entries) part)"
 # The newest first, since people search for what has just failed.
 _NEXT = f"""
-SELECT id, {_IDS} FROM (
+SELECT id, {PENDING_IDS} FROM (
     SELECT id, entries, sum(count) OVER (ORDER BY id DESC) - count AS ahead
     FROM search_pending WHERE due_at <= statement_timestamp()
 ) due WHERE ahead < %s
-"""
-_WITHOUT_DIGITS = f"""
-SELECT id, {_IDS} FROM (
-    SELECT id, entries, sum(count) OVER (ORDER BY id DESC) AS ahead FROM search_pending WHERE digits IS NULL
-) waiting WHERE ahead > %s ORDER BY id LIMIT 200
 """
 # Digits that were noted before an entry was erased must not outlast its tokens.
 _DONE = """
@@ -142,35 +128,6 @@ def _vectors(tokens: list[str]) -> list[bytes]:
 def _vector(tokens: list[str]) -> bytes:
     """Write a `tsvector` as binary COPY takes it: a count, then each token with a NUL and no positions."""
     return struct.pack("!i", len(tokens)) + "\0\0\0".join([*tokens, ""]).encode()
-
-
-def note_digits(settings: Settings, seconds: float, beyond: int = _SHORT_BACKLOG) -> bool:
-    """Keep the digits of a long backlog's entries with their `Pending` rows, and say whether more are left.
-
-    This keeps up with a flood, which indexing cannot. An entry cannot hold an id unless the id's digits
-    stand together among its own, so a search for one reads only a few entries.
-    """
-    until = time.monotonic() + seconds
-    waiting = sql.rows(_WITHOUT_DIGITS, [beyond])
-    for pending_id, ids in waiting:
-        if time.monotonic() > until:
-            break
-        Pending.objects.filter(pk=pending_id).update(digits=_digits(ids, settings))
-    return bool(waiting)
-
-
-def _digits(ids: list[int], settings: Settings) -> str:
-    """Return the digits of each id from the first to the last, with commas between."""
-    found = [b""] * (ids[-1] - ids[0] + 1)
-    for entry in stored.load(ids, settings):
-        digits = None if (text := stored.unmasked_text(entry)) is None else digits_of(text)
-        known = digits is not None and len(digits) <= _MOST_DIGITS
-        found[entry.id - ids[0]] = digits or b"" if known else UNKNOWN_DIGITS.encode()
-    return b",".join(found).decode()
-
-
-def digits_of(text: str) -> bytes:
-    return text.encode(errors="ignore").translate(None, _NOT_DIGITS)
 
 
 def merge_recent() -> None:

@@ -7,7 +7,7 @@ from django.db.models.functions import Now
 
 from dlq.actions.models import Action
 from dlq.actions.queries import unfinished
-from dlq.search import index
+from dlq.search import digits, index
 from dlq.search.models import Pending
 from dlq.search.stored import Settings
 from dlq.sources.queries import is_catching_up
@@ -27,7 +27,7 @@ def build_index() -> bool:
     """Do a little of the indexing that is due. In a flood: nothing at first, and then the least, once a second."""
     settings = Settings.current()
     index.queue_all_if_changed(settings)
-    if index.note_digits(settings, seconds=1):
+    if digits.note_backlog(settings, seconds=1):
         return True
     if _flooded():
         if Pending.objects.filter(due_at__lt=Now() - YIELD_FOR).exists():

@@ -7,6 +7,9 @@ from django.contrib.postgres.search import SearchVectorField
 from django.db import models
 from django.db.models.functions import Now
 
+# The ids that a `Pending` row names.
+PENDING_IDS = "ARRAY(SELECT generate_series(lower(part), upper(part) - 1) FROM unnest(entries) part)"
+
 
 class IndexedEntry(models.Model):
     """An entry's tokens. They are out of date for as long as a `Pending` row names the entry."""
@@ -50,7 +53,7 @@ class Pending(models.Model):
     due_at = models.DateTimeField(
         db_default=Now(), help_text="In the future, if it is to be tried again then."
     )
-    digits = models.TextField(null=True, help_text="See `dlq.search.index.note_digits`.")
+    digits = models.TextField(null=True, help_text="See `dlq.search.digits`.")
 
 
 class IndexSettings(models.Model):

@@ -12,7 +12,8 @@ from django.db.models import Max, QuerySet
 from psycopg.errors import QueryCanceled
 
 from dlq.entries.models import Entry
-from dlq.search import conditions, index, masked, stored
+from dlq.payloads.decoding import decode
+from dlq.search import conditions, digits, masked, stored
 from dlq.search.conditions import All, Condition, FieldValue, Leaf, Sql, Word
 from dlq.search.models import IndexSettings, SharedTokens
 from dlq.search.stored import Settings, StoredEntry
@@ -171,8 +172,9 @@ class Search:
             if now - started > 2:  # long enough to tell that the rest is hopeless
                 self._require_time((now - started) * (len(ids) - done) / done / 3)
             self._require_time(0)
-            if (text := stored.unmasked_text(entry)) is None:
+            if (body := decode(entry.message, entry.options)).passing:
                 raise _registry_down(entry.source_id)
+            text = stored.unmasked_text(entry, body)
             if conditions.could_match(self._condition, text.casefold()):
                 self._require_time(min(len(text), 2 * stored.SEARCHED_CHARACTERS) * _SLOWEST_MASKING)
                 yield entry
@@ -188,7 +190,7 @@ class Search:
             return _EVERY_ID, _EVERY_ID
         has_digits = not conditions.evaluate(self._condition, lambda leaf: not _required_digits(leaf))
         possible, params = conditions.to_sql(self._condition, _digits_test)
-        query = _PENDING.format(possible=f"({possible} OR strpos(digits, '{index.UNKNOWN_DIGITS}') > 0)")
+        query = _PENDING.format(possible=f"({possible} OR strpos(digits, '{digits.UNKNOWN}') > 0)")
         ((pending, to_read),) = sql.rows(query, [has_digits, has_digits, *params, *params])
         return pending, to_read
 
@@ -227,8 +229,8 @@ def _doubtful(ids: list[int], certain: list[bool]) -> list[int]:
 
 def _required_digits(leaf: Leaf) -> str:
     """Return digits that a matching entry must have in a row, if there are enough to rule others out."""
-    digits = max((index.digits_of(needle) for needle in leaf.needles), key=len, default=b"")
-    return "" if leaf.negated or len(digits) < _FEWEST_DIGITS else digits.decode()
+    longest = max(map(digits.of_text, leaf.needles), key=len, default=b"")
+    return "" if leaf.negated or len(longest) < _FEWEST_DIGITS else longest.decode()
 
 
 def _digits_test(leaf: Leaf) -> Sql:

@@ -16,7 +16,7 @@ import structlog
 from dlq import conventions
 from dlq.entries import codec
 from dlq.entries.queries import contents
-from dlq.payloads.decoding import decode
+from dlq.payloads.decoding import Document
 from dlq.payloads.registry import URL_OPTION
 from dlq.sources.models import Source
 from dlq.sources.queries import sources
@@ -104,14 +104,12 @@ def log_damaged(entry_id: int, error: Exception) -> None:
     log.error("entry cannot be searched", entry=entry_id, error=type(error).__name__)
 
 
-def unmasked_text(entry: StoredEntry) -> str | None:
-    """Return text that contains every word of the entry, or None if its schema cannot be fetched now.
+def unmasked_text(entry: StoredEntry, body: Document) -> str:
+    """Return text that contains every word of the entry, given its decoded body.
 
     It is far quicker to make than masked text. It only rules entries out, and never decides a match.
     """
-    message, info, body = entry.message, entry.info, decode(entry.message, entry.options)
-    if body.passing:
-        return None
+    message, info = entry.message, entry.info
     texts = [body.text[:SEARCHED_CHARACTERS], entry.error_type, entry.error_message, str(entry.partition)]
     texts += (entry.origin, info.origin, info.message_id, info.correlation_id, info.trace_id)
     if error := info.error:

@@ -75,7 +75,7 @@ class Migration(migrations.Migration):
                         db_default=Now(), help_text="In the future, if it is to be tried again then."
                     ),
                 ),
-                ("digits", models.TextField(null=True, help_text="See `dlq.search.index.note_digits`.")),
+                ("digits", models.TextField(null=True, help_text="See `dlq.search.digits`.")),
             ],
         ),
         migrations.CreateModel(

@@ -1,6 +1,6 @@
 """Taking the index to each stage that a search can meet it in."""
 
-from dlq.search import index, jobs
+from dlq.search import digits, index, jobs
 from dlq.search.filters import Filter
 from dlq.search.stored import Settings
 from triage.access.scope import EVERYTHING
@@ -13,7 +13,7 @@ def reach(stage):
     if steps >= 1:
         index.queue_all_if_changed(settings)
     if steps >= 2:
-        index.note_digits(settings, seconds=60, beyond=0)
+        digits.note_backlog(settings, seconds=60, beyond=0)
     if steps >= 3:
         index.index_next(settings, 1)
     if steps >= 4:
