@@ -163,9 +163,11 @@ class Collector(threading.Thread):
         read = self.database.submit(deliveries.read, batch, fetched_at) if batch else None
         if not self._finish(receiver, deliveries):
             return False
-        if batch:
+        if read:
             storing = self.database.submit(deliveries.store, batch, fetched_at, read)
             self._held = _Held(batch, fetched_at, storing)
+            # Two batches that are read at once finish together, and PostgreSQL would have waited for both.
+            wait([read], timeout=1)
         if len(batch) < receiver.fetch_size and not self._finish(receiver, deliveries):
             return False
         if departures := receiver.departures():
