@@ -78,10 +78,7 @@ def reaches_one_queue(exchange: str) -> bool:
     return not exchange or exchange.startswith(REQUEUE_EXCHANGE)
 
 
-def prepare(wire: AmqpConnection, queue: str, exchange: str | None) -> str:
-    """Make sure that the exchange leads to the queue. Returns the exchange's name."""
-    if exchange is not None:
-        return exchange
+def bind_own_exchange(wire: AmqpConnection, queue: str) -> None:
     own = own_exchange(queue)
     try:
         # Deleting the queue removes the binding, and with it the exchange.
@@ -89,4 +86,11 @@ def prepare(wire: AmqpConnection, queue: str, exchange: str | None) -> str:
         wire.call(spec.Queue.Bind(queue=queue, exchange=own))
     except Closed as error:
         raise permitted(error, ADVICE) from error
-    return own
+
+
+def own_exchange_exists(wire: AmqpConnection, queue: str) -> bool:
+    try:
+        wire.call(spec.Exchange.Declare(exchange=own_exchange(queue), passive=True))
+    except Closed:
+        return False
+    return True

@@ -67,6 +67,7 @@ class QueueSender(Sender):
         self._wire: AmqpConnection | None = None
         self._published = 0
         self._proven: dict[str, int] = {}  # per exchange, a body size that the broker is known to take
+        self._bound: set[str] = set()  # the queues that this sender has bound our exchange to
         self._before: dict[str, Any] = {}  # each queue as it was before this batch
 
     def send(self, batch: Sequence[Outgoing]) -> list[Result]:
@@ -139,11 +140,18 @@ class QueueSender(Sender):
     def _prepare(self, wire: AmqpConnection, queue: str, exchange: str | None) -> str | Result:
         try:
             self._before[queue] = look(wire, queue)
-            return routes.prepare(wire, queue, exchange)
+            return self._own_exchange(wire, queue) if exchange is None else exchange
         except ConnectionLost:
             raise
         except BrokerError as error:
             return Result("refused", str(error), harmless=isinstance(error, Missing))
+
+    def _own_exchange(self, wire: AmqpConnection, queue: str) -> str:
+        """Return our exchange for a queue. Binding is a write to the cluster's store, so it is not done for each batch."""
+        if not (queue in self._bound and routes.own_exchange_exists(wire, queue)):
+            routes.bind_own_exchange(wire, queue)
+            self._bound.add(queue)
+        return routes.own_exchange(queue)
 
     def _publication(
         self, wire: AmqpConnection, place: int, exchange: str, key: str, item: Outgoing
