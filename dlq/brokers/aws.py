@@ -1,17 +1,13 @@
-"""Logging in to AWS, directly or by assuming a role, and writing IAM policies. For SQS and for MSK."""
+"""The settings of a login to AWS, direct or by assuming a role, and IAM policies. For SQS and for MSK."""
 
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
-
-from botocore import credentials, exceptions, loaders, session
-from botocore.config import Config
+from typing import NamedTuple
 
 from dlq.brokers import network
-from dlq.brokers.base import CONNECT_SECONDS, BrokerError
+from dlq.brokers.base import BrokerError
 from dlq.wire.options import Option
 
 ROLE_ARN = Option(
@@ -26,14 +22,8 @@ STS_ENDPOINT = Option(
 )
 OPTIONS = (ROLE_ARN, EXTERNAL_ID, STS_ENDPOINT)
 REGION = r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+"
-FAILURES = (exceptions.BotoCoreError, exceptions.ClientError)
 _ROLE = re.compile(r"arn:aws[a-z-]*:iam::(\d{12}):role/[!-~]{1,576}")
 _EXTERNAL_ID = re.compile(r"[\w+=,.@:/-]{2,1224}", re.ASCII)
-_STS = Config(
-    connect_timeout=CONNECT_SECONDS, read_timeout=CONNECT_SECONDS, retries={"total_max_attempts": 1}
-)
-# Shared, because reading a service's description takes most of the time of making a client.
-_LOADER = loaders.create_loader()
 
 
 class Login(NamedTuple):
@@ -55,24 +45,6 @@ class Login(NamedTuple):
     def principal(self) -> str:
         return self.role_arn or "the IAM user or role that this connection logs in as"
 
-    def session(self) -> Any:
-        """Return a botocore session whose clients use this login."""
-        made = _session(self.key_id, None if self.role_arn else self.secret)
-        if self.role_arn:
-            made.register_component("credential_provider", credentials.CredentialResolver([Provider(self)]))
-        return made
-
-
-class Provider(credentials.CredentialProvider):  # type: ignore[misc]
-    """Hands a login's credentials to AWS's libraries: `frozen` for one that reads key and secret apart."""
-
-    def __init__(self, login: Login, frozen: bool = False) -> None:
-        self._login, self._frozen = login, frozen
-
-    def load(self) -> Any:
-        found = _credentials(self._login)
-        return found.get_frozen_credentials() if self._frozen else found
-
 
 def login(region: str, key_id: str | None, secret: str | None, options: Mapping[str, str]) -> Login:
     role, external_id = (options.get(option.name, "").strip() for option in (ROLE_ARN, EXTERNAL_ID))
@@ -87,43 +59,6 @@ def login(region: str, key_id: str | None, secret: str | None, options: Mapping[
             "An external id has 2 to 1,224 letters, digits and + = , . @ : / _ -", EXTERNAL_ID.name
         )
     return Login(region, key_id, secret, role, external_id, network.web_url(STS_ENDPOINT, options))
-
-
-def why_no_credentials(failure: Exception) -> str:
-    if isinstance(failure, exceptions.ClientError):
-        error = failure.response.get("Error", {})
-        refused = failure.operation_name == "AssumeRole" and error.get("Code") == "AccessDenied"
-        advice = " Check the role's trust policy and the external id." * refused
-        return (
-            f"{failure.operation_name} answered {error.get('Code', '')}: {error.get('Message', '')}{advice}"
-        )
-    return str(failure)
-
-
-def _session(key_id: str | None, secret: str | None) -> Any:
-    made = session.Session()
-    made.register_component("data_loader", _LOADER)
-    if secret:
-        made.set_credentials(key_id, secret)
-    return made
-
-
-@lru_cache(maxsize=1024)
-def _credentials(login: Login) -> Any:
-    """Return credentials that renew themselves before they expire. A process's sources share them."""
-    own = _session(login.key_id, login.secret)
-    if (found := own.get_credentials()) is None:
-        raise exceptions.NoCredentialsError
-    if not login.role_arn:
-        return found
-    sts = partial(
-        own.create_client, region_name=login.region, endpoint_url=login.sts_endpoint or None, config=_STS
-    )
-    arguments = {"RoleSessionName": "dlq-triage"} | (
-        {"ExternalId": login.external_id} if login.external_id else {}
-    )
-    fetcher = credentials.AssumeRoleCredentialFetcher(sts, found, login.role_arn, arguments)
-    return credentials.DeferredRefreshableCredentials(fetcher.fetch_credentials, "assume-role")
 
 
 def arn(service: str, region: str, account: str, resource: str) -> str:

@@ -71,6 +71,8 @@ class MskSigner:
 
     def token(self, *unused: Any) -> tuple[str, float]:
         """Return a token, and when it expires in seconds since the epoch."""
+        from dlq.brokers import aws_credentials
+
         try:
             from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
         except ImportError:
@@ -78,10 +80,10 @@ class MskSigner:
             raise BrokerError(install, "sasl_mechanism") from None
         try:
             token, milliseconds = MSKAuthTokenProvider.generate_auth_token_from_credentials_provider(
-                self.region, aws.Provider(self.login, frozen=True)
+                self.region, aws_credentials.Provider(self.login, frozen=True)
             )
-        except aws.FAILURES as failure:
+        except aws_credentials.FAILURES as failure:
             raise BrokerError(
-                f"No AWS credentials could be obtained. {aws.why_no_credentials(failure)}"
+                f"No AWS credentials could be obtained. {aws_credentials.why_no_credentials(failure)}"
             ) from None
         return token, milliseconds / 1000

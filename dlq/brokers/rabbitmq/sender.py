@@ -147,7 +147,7 @@ class QueueSender(Sender):
             return Result("refused", str(error), harmless=isinstance(error, Missing))
 
     def _own_exchange(self, wire: AmqpConnection, queue: str) -> str:
-        """Return our exchange for a queue. Binding is a write to the cluster's store, so it is not done for each batch."""
+        """Return our exchange for a queue. Binding writes to the cluster's store, so not every batch does it."""
         if not (queue in self._bound and routes.own_exchange_exists(wire, queue)):
             routes.bind_own_exchange(wire, queue)
             self._bound.add(queue)

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from botocore import exceptions
 from botocore.config import Config
 
-from dlq.brokers import aws
+from dlq.brokers import aws, aws_credentials
 from dlq.brokers.base import CONNECT_SECONDS, BrokerError
 from triage.core import wording
 
@@ -67,7 +67,7 @@ class Client:
             parameter_validation=False,
         )
         try:
-            api = self.login.session().create_client(
+            api = aws_credentials.session_of(self.login).create_client(
                 "sqs", self.region, endpoint_url=self.endpoint, config=config
             )
         except ValueError:
@@ -146,7 +146,7 @@ def _without_credentials(failure: Exception) -> BrokerError:
             "No AWS credentials were found. Give this server a role or AWS_ACCESS_KEY_ID and "
             "AWS_SECRET_ACCESS_KEY, or use sqs://KEY_ID:SECRET@REGION."
         )
-    said = aws.why_no_credentials(failure)
+    said = aws_credentials.why_no_credentials(failure)
     return BrokerError(f"SQS was not called, because no AWS credentials could be obtained. {said}")
 
 
