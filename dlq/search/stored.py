@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
 import structlog
+from msgspec import Struct
 
 from dlq import conventions
 from dlq.entries import codec
@@ -58,7 +59,7 @@ def _registry_options(credentials: str) -> dict[str, str]:
     return options if options.get(URL_OPTION.name) else {}
 
 
-class StoredEntry(NamedTuple):
+class StoredEntry(Struct, frozen=True, gc=False):
     """An entry unmasked: the message that a requeue would send, and its latest failure."""
 
     id: int

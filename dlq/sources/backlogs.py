@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
+from msgspec import Struct
 
 from dlq.brokers.watching import Reading
 from dlq.sources.models import Mode, QueueCount, Source
@@ -33,7 +33,7 @@ _MOST_LISTED = 20
 _ALL_COLLECTED = Q(remaining=0, depth=0)
 
 
-class Times(NamedTuple):
+class Times(Struct, gc=False):
     """What is known of when a message died."""
 
     arrived_at: datetime | None  # by the broker

@@ -10,5 +10,7 @@ def clamp(stated: datetime | None, now: datetime) -> datetime:
 
     A time without a zone is UTC.
     """
-    at = stated.replace(tzinfo=stated.tzinfo or UTC) if stated else now
+    at = stated or now
+    if not at.tzinfo:
+        at = at.replace(tzinfo=UTC)
     return at if _UNSET < at < now else now

@@ -1,5 +1,6 @@
 """Counting failures as they arrive, and folding those counts into their groups."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
@@ -23,8 +24,8 @@ COUNT_ARRIVED = """
 """
 _COUNT = f"""
     WITH arrived AS (
-        SELECT *, %s AS source_id, %s AS service_id, %s AS count
-        FROM json_to_recordset(%s::json) AS given (group_id int8, at timestamptz, release text)
+        SELECT *, %s AS source_id, %s AS service_id
+        FROM json_to_recordset(%s::json) AS given (group_id int8, at timestamptz, release text, count int)
     ), {COUNT_ARRIVED} SELECT
 """
 
@@ -33,10 +34,16 @@ def count_arrivals(
     arrivals: Iterable[tuple[int, datetime, str]], source_id: int = 0, service_id: int = 0, *, each: int = 1
 ) -> None:
     """Count (group id, time, release) of a source's entries or a service's events, in their transaction."""
+    by_minute: defaultdict[tuple[int, str, float], list[datetime]] = defaultdict(list)
+    for group_id, at, release in arrivals:
+        by_minute[group_id, release, at.timestamp() // 60].append(at)
+    # A minute's earliest and latest say all that is kept of their times, and two rows are far cheaper than thousands.
     rows = [
-        {"group_id": group_id, "at": at.astimezone(UTC), "release": name} for group_id, at, name in arrivals
+        {"group_id": group_id, "at": at.astimezone(UTC), "release": release, "count": each * count}
+        for (group_id, release, _), times in by_minute.items()
+        for at, count in ((min(times), len(times) - 1), (max(times), 1))
     ]
-    sql.run(_COUNT, [source_id, service_id, each, msgspec.json.encode(rows).decode()])
+    sql.run(_COUNT, [source_id, service_id, msgspec.json.encode(rows).decode()])
 
 
 def withdraw(arrivals: Iterable[tuple[int, datetime]], source_id: int) -> None:
