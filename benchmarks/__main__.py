@@ -25,6 +25,7 @@ USUAL = [
     "scale",
     "wide",
     "growth",
+    "commands",
 ]
 
 parser = argparse.ArgumentParser(prog="make bench")
@@ -63,6 +64,8 @@ for part in arguments.parts or USUAL:
         scale.run_wide()
     elif part == "growth":
         growth.run(arguments.count)
+    elif part == "commands":
+        growth.run_starts(arguments.runs)
     elif part == "soak":
         soak.run(arguments.minutes)
     else:

@@ -1,5 +1,7 @@
 """The work that touches every entry, at two sizes ten times apart, and how long each command takes to start."""
 
+import re
+import shutil
 import subprocess
 import sys
 import time
@@ -11,7 +13,8 @@ from benchmarks.large import postgres_alone
 from benchmarks.measuring import postgres_processor
 from tests.servers.stack import Stack
 
-STARTS = ("version", "token bench", "groups", "show 1")
+# These also do their least work. A command that calls the API loads it only then, and not for `--help`.
+USES = ("version", "token bench", "doctor --only worker", "groups", "show 1")
 _SOURCE = "sources:\n  - {name: orders, url: 'http://127.0.0.1:9/'}\n"
 _RESOLVE_LONG_AGO = """
 UPDATE dlq_entry
@@ -26,7 +29,7 @@ while retention.remove_expired(): pass
 # A process's peak memory starts at its parent's, so a small one stands between.
 _MEASURED = """
 import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=open("output", "wb"), check=True)
+subprocess.run(sys.argv[1:], stdout=open("output", "wb"), check="doctor" not in sys.argv)
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
 """
@@ -46,6 +49,22 @@ def run(count: int) -> None:
         print(f"{name:28}", *("{:8.2f}{:8.2f}{:8.0f}".format(*costs[name]) for costs in (small, large)))
 
 
+def run_starts(runs: int) -> None:
+    """Print each command's least processor time of some runs, on a database with one entry."""
+    stack = Stack()
+    try:
+        with postgres_alone(stack):
+            _prepare(stack, 1)
+            stack.run("import", "--source", "orders", "in.jsonl")
+            names = re.findall(r"^  (\S+)", stack.run("help").stdout, re.MULTILINE)
+            for command in ("--help", *(f"{name} --help" for name in names), *USES):
+                costs = [_cost(stack, *stack.program, *command.split()) for _ in range(runs)]
+                _, processor, mebibytes = min(costs, key=lambda cost: cost.processor)
+                print(f"triage {command:24}{processor:6.2f} s{mebibytes:6.0f} MiB", flush=True)
+    finally:
+        stack.close()
+
+
 def _measure(count: int) -> dict[str, Cost]:
     """Only PostgreSQL runs, so that indexing and alerts take no part."""
     first, second = Stack(), Stack()
@@ -58,6 +77,10 @@ def _measure(count: int) -> dict[str, Cost]:
             assert not database.execute("SELECT FROM dlq_revision LIMIT 1").rowcount
         with postgres_alone(second) as database:
             costs["restore"] = _cost(second, *second.program, "restore", first.folder / "backup")
+            shutil.copy(first.data / "secret-key", second.data)
+            second.run("migrate", timeout=600)
+            costs["live"] = _cost(second, *second.program, "live", "--yes")
+            assert not database.execute("SELECT FROM dlq_entry WHERE state <> 'unknown' LIMIT 1").rowcount
             assert database.execute("SELECT count(*) FROM dlq_revision").fetchone() == (count,)
         return costs
     finally:
@@ -65,17 +88,20 @@ def _measure(count: int) -> dict[str, Cost]:
         second.close()
 
 
-def _fill_and_copy(stack: Stack, count: int) -> dict[str, Cost]:
+def _prepare(stack: Stack, count: int) -> None:
     (stack.folder / "source.yaml").write_text(_SOURCE)
     with (stack.folder / "in.jsonl").open("wb") as file:
         file.writelines(data.entry_line(each, "orders") for each in data.failures(count))
     stack.run("migrate", timeout=600)
     stack.run("apply", "source.yaml")
+
+
+def _fill_and_copy(stack: Stack, count: int) -> dict[str, Cost]:
+    _prepare(stack, count)
     commands = {
         "import": "import --source orders in.jsonl",
         "export": "export --source orders",
         "backup": "backup backup",
-        **{f"triage {each}": each for each in STARTS},
     }
     costs = {}
     for name, command in commands.items():

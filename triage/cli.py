@@ -53,8 +53,11 @@ def _run(arguments: list[str]) -> None:
 
         # Django's dispatcher would load the settings, which depend on this command's options.
         return Command().run_from_argv(argv)
-    elif command in NEED_THE_KEY:
-        _verify_key()
+    else:
+        django.setup()
+        gc.freeze()  # All that has been loaded so far stays.
+        if command in NEED_THE_KEY:
+            _verify_key()
     if arguments in (["help"], ["--help"], ["-h"]):
         return _list_commands()
     gc.enable()
@@ -81,7 +84,6 @@ def _list_commands() -> None:
 
 
 def _verify_key() -> None:
-    django.setup()
     from triage.stack import secret
 
     with contextlib.suppress(OperationalError):  # Roles start, and wait, while the database is down.

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dlq import conventions
-from dlq.payloads import binary, jsontext
+from dlq.payloads import jsontext
 from dlq.payloads.registry import URL_OPTION, RegistryDown, Undecodable
 from dlq.wire.message import Message
 
@@ -160,6 +160,8 @@ def _charset(data: bytes, declared: str) -> str:
 
 
 def _binary(data: bytes, declared: str, url: str) -> Document:
+    from dlq.payloads import binary  # Here, or every command would load Avro and Protobuf as it starts.
+
     if len(data) > LARGEST_BINARY:
         raise Undecodable(f"It is not text, and larger than the {LARGEST_BINARY >> 20} MiB that are decoded.")
     if address := binary.schema_address(data):
@@ -179,6 +181,8 @@ def _binary(data: bytes, declared: str, url: str) -> Document:
 
 
 def _framed(path: str, data: bytes, url: str) -> Document:
+    from dlq.payloads import binary
+
     if data.startswith(b"{") and (text := _text(data, "")):
         return recognise(text)
     if not url:

@@ -6,9 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 import msgspec
-import requests
 from msgspec import Struct
-from urllib3.exceptions import HTTPError
 
 from dlq.wire.options import Option
 
@@ -94,6 +92,9 @@ def _fetch(url: str, path: str) -> Schema:
 
 
 def _get(url: str, path: str, query: dict[str, Any]) -> Schema:
+    import requests  # Here, or every command would load it as it starts.
+    from urllib3.exceptions import HTTPError
+
     try:
         with requests.get(
             f"{url}/{path}", query, timeout=TIMEOUT_SECONDS, allow_redirects=False, stream=True

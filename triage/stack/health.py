@@ -5,7 +5,6 @@ import shutil
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-import redis
 from django.conf import settings
 from django.db import OperationalError, connection
 from django.db.migrations.loader import MigrationLoader
@@ -181,6 +180,8 @@ def heartbeat(role: str) -> Check:
 
 
 def wake_ups() -> Check:
+    import redis  # It takes a tenth of a second, and a role's probe does not need it.
+
     advice = "Actions wait, and nothing is lost. Alerts and collecting go on. Check Redis and REDIS_URL."
     try:
         with redis.Redis.from_url(settings.REDIS_URL, socket_timeout=2, socket_connect_timeout=2) as client:

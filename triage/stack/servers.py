@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import psycopg
-import redis
 
 from triage.stack import StackError, folders, locate, programs
 from triage.stack.processes import die_with_parent
@@ -87,6 +86,8 @@ def postgres_ready(data: Path) -> bool:
 
 
 def redis_ready(data: Path) -> bool:
+    import redis  # It takes a tenth of a second, and most commands start only PostgreSQL.
+
     try:
         with redis.Redis.from_url(locate.embedded_redis_url(data), socket_timeout=5) as client:
             return bool(client.ping())
