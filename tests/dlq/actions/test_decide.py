@@ -122,6 +122,35 @@ class Run:
             self.credit = 0
 
 
+def test_what_others_have_put_in_a_capped_queue_counts_toward_its_limit():
+    flow, capped = window.Flow(1, "orders", 0, Sends()), Destination(max_length=100)
+    for flow.depth, free in ((0, 50), (85, 5), (90, 0)):
+        assert window.room(flow, capped, ramp=False).free == free
+
+
+def test_a_wave_does_not_pass_while_a_slow_collector_has_yet_to_store_its_bounces():
+    run = Run(100, 40, breaks_after=0, lag=4 * WATCH_SECONDS).until_rest()
+    assert (run.facts.state, run.left) == ("halted", 5)
+
+
+def test_a_slow_collector_holds_a_wave_back_from_a_consumer_that_breaks():
+    run = Run(20_000, 300, breaks_after=1_000, lag=10).until_rest()
+    assert run.facts.state == "halted"
+    assert run.left < 2_000
+
+
+def test_a_thousand_unknown_outcomes_halt_even_without_waves():
+    waves = [WaveFacts(1, None, 0, counts=Counter(sent=50_000, unknown=count)) for count in (999, 1_000)]
+    assert [bool(decide.failure(wave, ramp=False)) for wave in waves] == [False, True]
+
+
+def test_a_single_wave_ends_once_five_have_gone_where_failures_cannot_be_seen():
+    run = Run(8, 40, blind=True)
+    while not run.left:
+        run.apply(decide.decide(run.look()))
+    assert isinstance(decide.decide(run.look()), steps.CloseWave)
+
+
 rates = st.sampled_from([3, 40, 300, 500, 2_000])
 lags = st.floats(0.1, 1.5)
 

@@ -2,17 +2,20 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import timedelta
 from unittest import mock
 
 import pytest
 from django.db import OperationalError, connection, connections
+from django.utils import timezone
 
 from dlq.actions import destinations, queries
-from dlq.actions.engine import batch, facts, sending
+from dlq.actions.engine import batch, facts, sending, settling
 from dlq.actions.engine.connections import BrokerClients
-from dlq.actions.models import Action, Selection
-from dlq.brokers.http import HTTP
+from dlq.actions.models import Action, Attempt, Selection
+from dlq.brokers.http import HTTP, KEY_SECONDS
 from dlq.entries.models import Entry
+from dlq.sources import switches
 from dlq.sources.models import Source
 from tests.dlq import engine
 
@@ -94,6 +97,56 @@ def test_a_bounce_stored_after_the_next_batch_was_made_still_holds_its_key(http_
 
 
 @pytest.mark.django_db(transaction=True)
+def test_the_kill_switch_stops_a_batch_that_has_been_made(action, http_service):
+    def make_then_stop(make):
+        made = make()
+        switches.stop_sending(engine.ADMIN, None, True)
+        return made
+
+    with on_call(batch, "make", 1, make_then_stop):
+        engine.work(action)
+    assert (counts(action), http_service.requests) == ({"waiting": 4 * SIZE}, [])
+
+
+def test_an_entry_that_bounces_after_its_batch_was_made_is_not_sent_again(http_service):
+    engine.connect(http_service.url)
+    engine.push({"id": 0, "body": 0})
+    engine.work(engine.request("requeue", filter={"source": "hooks"}, ramp=False))
+    again = engine.request("send_again", filter={"source": "hooks"}, ramp=False)
+
+    def make_then_bounce(make):
+        made = make()
+        engine.push(
+            {
+                "id": 0,
+                "body": 0,
+                "headers": {"triage-attempt": http_service.requests[0].headers["triage-attempt"]},
+            }
+        )
+        return made
+
+    with on_call(batch, "make", 1, make_then_bounce):
+        engine.work(again)
+    assert (len(http_service.requests), Entry.objects.get().state) == (1, "open")
+
+
+@pytest.mark.parametrize(("seconds_ago", "sends"), [(60, 2), (KEY_SECONDS, 1)])
+def test_an_unknown_outcome_is_repeated_only_while_its_receiver_drops_repeats(
+    http_service, seconds_ago, sends
+):
+    engine.connect(http_service.url, idempotent=True)
+    engine.push({"id": 0, "body": 0})
+    action = engine.request("requeue", filter={"source": "hooks"}, ramp=False)
+    with engine.dying():
+        engine.work(action)
+    engine.work(action)
+    then = timezone.now() - timedelta(seconds=seconds_ago)
+    Attempt.objects.update(started_at=then, finished_at=timezone.now() - timedelta(seconds=10))
+    settling.settle_unknown()
+    engine.work(action)
+    assert len(http_service.requests) == sends
+
+
 def test_a_decision_is_made_on_facts_of_one_moment_while_bounces_are_stored(action, http_service):
     engine.work(action, steps=3)
     sent = list(http_service.requests)
