@@ -148,3 +148,11 @@ def test_going_live_keeps_its_progress_and_sends_nothing_until_all_is_marked(
     assert restores.go_live(engine.ADMIN) == 0
     assert not restores.is_inert() and states() == ["unknown"] * 6
     assert (engine.work(meanwhile).state, http_service.requests) == ("cancelled", [])
+
+
+def test_an_entry_that_has_changed_since_the_preview_is_left_out(source, http_service):
+    engine.push({"body": "x"})
+    waiting = engine.request("requeue", filter=ALL, ramp=False)
+    run("skip", filter=ALL)
+    run("reopen", filter=ALL)
+    assert (engine.work(waiting).taken, http_service.requests, states()) == (0, [], ["open"])
