@@ -6,6 +6,7 @@ import gc
 import os
 import secrets
 import sys
+from importlib import metadata
 
 import django
 from django.core.management import execute_from_command_line, get_commands, load_command_class
@@ -14,7 +15,7 @@ from psycopg.errors import UndefinedTable
 
 from triage.stack import StackError, locate
 
-NEED_NO_DATA = {"classify", "help", "version", "--version"}
+NEED_NO_DATA = {"classify", "help"}
 ROLES = {"web", "worker", "scheduler", "collect"}
 # These read or write what the secret key protects. `up` and `migrate` check it as they migrate.
 NEED_THE_KEY = {*ROLES, "apply", "token"}
@@ -39,6 +40,9 @@ def main() -> None:
 
 
 def _run(arguments: list[str]) -> None:
+    if arguments[0] in ("version", "--version"):  # Django would load every app, and print its own.
+        sys.stdout.write(f"{metadata.version('dlq-triage')}\n")
+        return None
     if arguments[0] == "demo":
         arguments = ["up", "--demo", *arguments[1:]]
     command, argv = arguments[0], ["triage", *arguments]

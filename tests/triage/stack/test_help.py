@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib import metadata
 
 
 def test_help_lists_the_products_commands_and_not_the_frameworks():
@@ -7,3 +8,8 @@ def test_help_lists_the_products_commands_and_not_the_frameworks():
     names = {line.split()[0] for line in shown.stdout.splitlines()[2:]}
     assert {"up", "requeue", "runbooks", "admin", "migrate"} <= names
     assert "flush" not in names
+
+
+def test_the_version_is_ours_and_not_djangos():
+    shown = subprocess.check_output([sys.executable, "-m", "triage.cli", "--version"], text=True)
+    assert shown == f"{metadata.version('dlq-triage')}\n"
