@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from dlq.brokers.watching import Reading
+from dlq.brokers.watching import QueueStats
 
 
 class Gap(Struct, frozen=True):
@@ -26,4 +26,4 @@ class Survey(Struct, frozen=True):
     gaps: tuple[Gap, ...] = ()
     loss_warning: str = ""  # why unread messages may soon be removed
     blind_spots: str = ""  # like `Broker.blind_spots`, for a setting that is given but does not work
-    reading: Reading | None = None  # what the queue held; adapters leave it to the caller
+    reading: QueueStats | None = None  # what the queue held; adapters leave it to the caller

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 SAMPLE_BYTES = 8 * 2**20
 
 
-class Reading(Struct, frozen=True):
+class QueueStats(Struct, frozen=True):
     """The broker's own figures for a queue."""
 
     depth: int
@@ -40,7 +40,7 @@ class Watcher(ABC):
     read_seconds: ClassVar[float] = 1  # the time between two readings
 
     @abstractmethod
-    def read(self) -> Reading: ...
+    def read(self) -> QueueStats: ...
 
     @abstractmethod
     def survey(self) -> "Survey":

@@ -28,7 +28,7 @@ from triage.stack import restores
 
 _DATABASE_THREADS = 4
 # The more sources there are, the less often a quiet one is looked at, so that together they cost little.
-_QUIET_LOOKS_A_SECOND = 50
+QUIET_LOOKS_A_SECOND = 50
 _MOST_QUIET_SECONDS = 20
 
 
@@ -41,7 +41,7 @@ def run_until(stop: threading.Event) -> None:
     with ThreadPoolExecutor(_DATABASE_THREADS) as database:
         while not stop.is_set():
             quiet_seconds = min(
-                max(len(collectors) / _QUIET_LOOKS_A_SECOND, POLL_SECONDS), _MOST_QUIET_SECONDS
+                max(len(collectors) / QUIET_LOOKS_A_SECOND, POLL_SECONDS), _MOST_QUIET_SECONDS
             )
             with surviving("collectors"):
                 follower.follow(_sources_to_collect(), database)

@@ -6,7 +6,7 @@ from datetime import datetime
 from django.utils import timezone
 
 from dlq.actions import queries as action_queries
-from dlq.brokers.watching import Reading
+from dlq.brokers.watching import QueueStats
 from dlq.collecting.collector import Collector
 from dlq.collecting.deliveries import reconnecting
 from dlq.sources import backlogs, queries
@@ -36,7 +36,7 @@ class WatchingCollector(Collector):
                 self.backlog, self.problem, self._failures = reading.depth, "", 0
                 self.stop.wait(max(watcher.read_seconds, self._look_seconds() / 2))
 
-    def _store_reading(self, reading: Reading, read_at: datetime) -> bool:
+    def _store_reading(self, reading: QueueStats, read_at: datetime) -> bool:
         with reconnecting():
             since = queries.backlog_times([self.source.pk]).get(self.source.pk, read_at)
             return backlogs.record(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 LARGEST_ITEM = 128 * 2**20
-_CHUNK = 2**18
+CHUNK = 2**18
 # kcat's own remarks start with a percent sign, and land in the file with 2>&1.
 _GAP = re.compile(r"(?>[\s,\ufeff]++|(?<![^\n])%[^\n]*+)*+")
 _read = json.JSONDecoder().raw_decode
@@ -26,7 +26,7 @@ class _Window:
 
     def grow(self) -> bool:
         """Read more, up to a line's end if one is near. It doubles for a large item, to stay linear."""
-        more = self.stream.read(max(_CHUNK, len(self.text) - self.at)) + self.stream.readline(_CHUNK)
+        more = self.stream.read(max(CHUNK, len(self.text) - self.at)) + self.stream.readline(CHUNK)
         if more:
             self.text, self.at = self.text[self.at :] + more, 0
         return bool(more)

@@ -14,7 +14,7 @@ from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 from msgspec import Struct
 
-from dlq.brokers.watching import Reading
+from dlq.brokers.watching import QueueStats
 from dlq.sources.models import Mode, QueueCount, Source
 from triage.access import audit
 from triage.access.roles import Actor, Role
@@ -40,7 +40,7 @@ class Times(Struct, gc=False):
     failed_at: datetime | None  # by the message
 
 
-def begin(source: Source, reading: Reading | None) -> None:
+def begin(source: Source, reading: QueueStats | None) -> None:
     """Take what the queue holds now as its backlog. Without a reading, only times can tell it apart."""
     count = QueueCount(source=source, counted=reading is not None, reported=source.pushed)
     if reading:
@@ -61,7 +61,7 @@ def awaits_first_count(source: Source) -> bool:
     return _never_counted(source).filter(changed_at__gt=timezone.now() - _COUNT_HOLDS).exists()
 
 
-def count_first(source: Source, reading: Reading) -> None:
+def count_first(source: Source, reading: QueueStats) -> None:
     """Count the backlog of a source that was saved unchecked, if this reading comes soon enough to show it."""
     soon = _never_counted(source).filter(changed_at__gt=timezone.now() - _COUNT_HOLDS)
     if reading.oldest_at:
@@ -73,7 +73,7 @@ def _never_counted(source: Source) -> QuerySet[QueueCount]:
     return QueueCount.objects.filter(source=source, remaining=None, found=0)
 
 
-def switch(source: Source, reading: Reading | None) -> None:
+def switch(source: Source, reading: QueueStats | None) -> None:
     """Carry the backlog over to a source's other mode, so that it is reported once and what is new stays new."""
     before = QueueCount.objects.select_for_update().get(source=source)
     if source.watched or before.remaining is None:
@@ -120,7 +120,7 @@ def _was_there(count: QueueCount, times: Times, now: datetime) -> bool:
 
 
 @transaction.atomic
-def record(source: Source, reading: Reading, read_at: datetime, given_back: int) -> bool:
+def record(source: Source, reading: QueueStats, read_at: datetime, given_back: int) -> bool:
     """Store a reading of a watched queue, begun at `read_at`, unless it is out of date.
 
     `given_back` must be counted after the reading.

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from dlq.brokers.base import Broker, BrokerError
 from dlq.brokers.survey import Survey
-from dlq.brokers.watching import Reading
+from dlq.brokers.watching import QueueStats
 from dlq.sources import subscriptions
 from dlq.sources.models import Source
 from triage.access.scope import Scope
@@ -44,7 +44,7 @@ def watch_survey(broker: Broker) -> Survey:
         return replace(found, identities=found.identities | broker.identities(), reading=watcher.read())
 
 
-def reading(broker: Broker) -> Reading | None:
+def reading(broker: Broker) -> QueueStats | None:
     """Count a queue that is about to be collected. Collecting does not need the count, so it may fail."""
     with suppress(BrokerError), closing(broker.watcher()) as watcher:
         return watcher.read()

@@ -252,7 +252,7 @@ class QueueCount(models.Model):
     read_at = models.DateTimeField(null=True)
     depth = models.BigIntegerField(default=0)
     oldest_at = models.DateTimeField(null=True)
-    added = models.BigIntegerField(null=True, help_text="See `Reading.added`.")
+    added = models.BigIntegerField(null=True, help_text="See `QueueStats.added`.")
     new_since = models.DateTimeField(null=True, help_text="Since when it has held more than the backlog.")
     given_back = models.BigIntegerField(
         default=0, help_text="Our own messages, which have joined the backlog."

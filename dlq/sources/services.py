@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from dlq import brokers, conventions, payloads
 from dlq.brokers.base import Broker, BrokerError
 from dlq.brokers.survey import Survey
-from dlq.brokers.watching import Reading
+from dlq.brokers.watching import QueueStats
 from dlq.conventions import wrappers
 from dlq.payloads import json_schema
 from dlq.sources import backlogs, checks, connections, logins, signals
@@ -225,7 +225,7 @@ def save(
         if before:
             _tell_team(actor, before, saved)
         if not has_backlog:
-            backlogs.begin(saved, Reading(0))
+            backlogs.begin(saved, QueueStats(0))
         elif moved or switches:
             (backlogs.begin if moved else backlogs.switch)(saved, survey.reading if survey else None)
         elif reconnected:

@@ -60,11 +60,6 @@ def shown_alerts(scope: Scope) -> AlertQuerySet:
     )
 
 
-def alerts_during(scope: Scope, start: datetime, end: datetime) -> AlertQuerySet:
-    """Return the alerts that were unresolved at some time in a period."""
-    return alerts(scope).filter(Q(resolved_at=None) | Q(resolved_at__gte=start), fired_at__lte=end)
-
-
 def incidents(scope: Scope) -> IncidentQuerySet:
     """Return the incidents of the scope's teams, without those that were merged into others."""
     return Incident.objects.filter(scope.of_teams(), merged_into=None)

@@ -105,6 +105,7 @@ def _series(service: Service, dependency: str) -> int:
     return series.pk
 
 
+# `OFFSET 0` makes each piece of the period one range of the index, and not a join with every count.
 _SUMS = """
     SELECT s.service_id, s.dependency, c.name, c.total, c.failed, c.unstated FROM budgets_series s JOIN (
         SELECT series_id, name, sum(total) AS total, sum(failed) AS failed, sum(unstated) AS unstated

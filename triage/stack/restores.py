@@ -88,7 +88,7 @@ def _go_live_if_ready(actor: Actor, reason: str) -> int:
     if (noticed := restored_at()) is None:
         raise Problem("This database is the live one already.", code="already_live", status=409)
     answers = going_live.send(DatabaseIdentity, actor=actor, restored_at=noticed)
-    if left := sum(count or 0 for _, count in answers):
+    if left := sum(int(count or 0) for _, count in answers):
         return left
     DatabaseIdentity.objects.all().delete()
     _save(live=True)

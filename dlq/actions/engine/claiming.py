@@ -28,7 +28,7 @@ def claim_next(action: Action) -> None:
     end = min(action.total, (not action.read and _oldest(action)) or action.read + size)
     query = "SELECT entry_ids[%s:%s], frozen_at FROM dlq_selection WHERE id = %s"
     ((ids, frozen_at),) = sql.binary_rows(query, [action.read + 1, end, action.selection_id])
-    sql.lock("taking entries")  # or two actions that overlap could deadlock
+    sql.lock("claiming entries")  # or two actions that overlap could deadlock
     if kind in MOVES:
         taken = transitions.move_unchanged(MOVES[kind], ids, frozen_at, action.pk)
     else:

@@ -9,16 +9,16 @@ from dlq.brokers.base import Delivery
 from dlq.brokers.risks import named_for_dead_letters
 from dlq.brokers.survey import Survey
 from dlq.brokers.topology import failures_in
-from dlq.brokers.watching import Reading, Watcher
+from dlq.brokers.watching import QueueStats, Watcher
 
 
 class BrowsingWatcher(Watcher):
     def __init__(self, endpoint: Endpoint, queue: str) -> None:
         self._management, self._queue = Management(endpoint), queue
 
-    def read(self) -> Reading:
+    def read(self) -> QueueStats:
         queue = self._management.queue(self._queue)
-        return Reading(queue.message_count, added=queue.messages_added)
+        return QueueStats(queue.message_count, added=queue.messages_added)
 
     def survey(self) -> Survey:
         return Survey(survey(self._management, self._queue, first=False).identities)

@@ -7,7 +7,7 @@ from dlq.brokers.base import Delivery
 from dlq.brokers.monitor import Destination, Monitor, Progress, Sends
 from dlq.brokers.redis.link import Link
 from dlq.brokers.survey import Survey
-from dlq.brokers.watching import SAMPLE_BYTES, Reading, Watcher
+from dlq.brokers.watching import SAMPLE_BYTES, QueueStats, Watcher
 from dlq.wire.message import FailureInfo, Message
 
 if TYPE_CHECKING:
@@ -25,12 +25,12 @@ class JobWatcher(Watcher):
     def __init__(self, broker: "JobBroker", link: Link) -> None:
         self._broker, self._link, self._set = broker, link, broker.failed_set(link)
 
-    def read(self) -> Reading:
+    def read(self) -> QueueStats:
         """Count this hour's failures too, which rise while a full set's size stays level."""
         broker, extent = self._broker, self._set.extent()
         hour = int(time.time()) // 3600 * 3600 * broker.scores_per_second
         added = self._link.call("ZCOUNT", broker.failed_key, hour, "inf") if hour else None
-        return Reading(extent.size, broker.moment_of(extent.lowest), added)
+        return QueueStats(extent.size, broker.moment_of(extent.lowest), added)
 
     def survey(self) -> Survey:
         endpoint = self._broker.endpoint

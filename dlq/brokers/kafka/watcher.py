@@ -11,7 +11,7 @@ from dlq.brokers.kafka import records, survey
 from dlq.brokers.kafka.cluster import Cluster, Place, places
 from dlq.brokers.kafka.settings import Settings
 from dlq.brokers.survey import Survey
-from dlq.brokers.watching import SAMPLE_BYTES, Reading, Watcher
+from dlq.brokers.watching import SAMPLE_BYTES, QueueStats, Watcher
 
 
 class TopicWatcher(Watcher):
@@ -20,12 +20,12 @@ class TopicWatcher(Watcher):
     def __init__(self, settings: Settings) -> None:
         self._cluster = Cluster(settings)
 
-    def read(self) -> Reading:
+    def read(self) -> QueueStats:
         """Count offsets, of which transaction markers and compacted records also use one each."""
         ranges = self._ranges()
         times = self._cluster.first_times(at for at, (start, end) in ranges.items() if start < end)
         oldest = min((each for each in times if 0 < each <= time.time() * 1000), default=None)
-        return Reading(
+        return QueueStats(
             sum(max(0, end - start) for start, end in ranges.values()),
             datetime.fromtimestamp(oldest / 1000, UTC) if oldest else None,
             sum(end for _, end in ranges.values()),

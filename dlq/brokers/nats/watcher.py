@@ -7,16 +7,16 @@ from dlq.brokers.nats import advisories, api
 from dlq.brokers.nats.advisories import Captured
 from dlq.brokers.nats.link import Link
 from dlq.brokers.survey import Survey
-from dlq.brokers.watching import SAMPLE_BYTES, Reading, Watcher
+from dlq.brokers.watching import SAMPLE_BYTES, QueueStats, Watcher
 
 
 class NATSWatcher(Watcher):
     def __init__(self, link: Link, stream: str, survey: Callable[[], Survey]) -> None:
         self._link, self._name, self._survey = link, stream, survey
 
-    def read(self) -> Reading:
+    def read(self) -> QueueStats:
         state = api.stream(self._link, self._name).state
-        return Reading(state.messages, state.first_ts if state.messages else None, state.last_seq)
+        return QueueStats(state.messages, state.first_ts if state.messages else None, state.last_seq)
 
     def survey(self) -> Survey:
         return self._survey()

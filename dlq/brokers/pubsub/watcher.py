@@ -9,7 +9,7 @@ from dlq.brokers.pubsub import metrics
 from dlq.brokers.pubsub.client import Client
 from dlq.brokers.pubsub.receiver import PubSubReceiver
 from dlq.brokers.survey import Survey
-from dlq.brokers.watching import Price, Reading, Watcher
+from dlq.brokers.watching import Price, QueueStats, Watcher
 
 _SAMPLE_SECONDS = 3
 
@@ -20,7 +20,7 @@ class PubSubWatcher(Watcher):
     def __init__(self, client: Client, path: str, survey: Callable[[], Survey]) -> None:
         self._client, self._path, self._survey = client, path, survey
 
-    def read(self) -> Reading:
+    def read(self) -> QueueStats:
         settings = self._client.settings
         if not (depth := metrics.latest(settings, metrics.UNACKNOWLEDGED, self._path)):
             self._client.subscription(self._path)
@@ -28,7 +28,7 @@ class PubSubWatcher(Watcher):
                 "Cloud Monitoring has no count for this subscription yet. That takes a few minutes."
             )
         age = metrics.latest(settings, metrics.OLDEST_AGE, self._path) if depth.value else None
-        return Reading(depth.value, age.at - timedelta(seconds=age.value) if age else None)
+        return QueueStats(depth.value, age.at - timedelta(seconds=age.value) if age else None)
 
     def survey(self) -> Survey:
         return self._survey()

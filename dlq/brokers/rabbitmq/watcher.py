@@ -14,7 +14,8 @@ from dlq.brokers.rabbitmq.management import Management, setting
 from dlq.brokers.rabbitmq.receiver import delivery
 from dlq.brokers.rabbitmq.survey import survey
 from dlq.brokers.survey import Survey
-from dlq.brokers.watching import SAMPLE_BYTES, Price, Reading, Watcher
+from dlq.brokers.watching import SAMPLE_BYTES, Price, QueueStats, Watcher
+from triage.core.clock import clamp
 
 _QUIET_SECONDS = 0.5
 _ASK_AGE_SECONDS = 30
@@ -28,13 +29,13 @@ class QueueWatcher(Watcher):
         self._ask_age_at = 0.0
         self._wire = endpoint.open()
 
-    def read(self) -> Reading:
+    def read(self) -> QueueStats:
         depth = look(self._wire, self._queue).message_count
         if not depth:
             self._oldest_at = None
         elif time.monotonic() >= self._ask_age_at:
             self._oldest_at, self._ask_age_at = self._head_time(), time.monotonic() + _ASK_AGE_SECONDS
-        return Reading(depth, self._oldest_at)
+        return QueueStats(depth, self._oldest_at)
 
     def survey(self) -> Survey:
         found = survey(self._endpoint, self._management, self._queue, first=False)
@@ -77,7 +78,7 @@ class QueueWatcher(Watcher):
             if self._management and (
                 seconds := self._management.queue(self._queue).get("head_message_timestamp")
             ):
-                return min(datetime.fromtimestamp(seconds, UTC), datetime.now(UTC))
+                return clamp(datetime.fromtimestamp(seconds, UTC), datetime.now(UTC))
         return None
 
 

@@ -7,7 +7,7 @@ from dlq.brokers.base import Delivery
 from dlq.brokers.redis import streams, tasks
 from dlq.brokers.redis.link import Endpoint, Link, Rejected, pairs
 from dlq.brokers.survey import Survey
-from dlq.brokers.watching import SAMPLE_BYTES, Reading, Watcher
+from dlq.brokers.watching import SAMPLE_BYTES, QueueStats, Watcher
 
 
 class RedisWatcher(Watcher):
@@ -15,17 +15,17 @@ class RedisWatcher(Watcher):
         self._endpoint, self._link, self._key = endpoint, link, key
         self._fields = streams.EntryCodec(options)
 
-    def read(self) -> Reading:
+    def read(self) -> QueueStats:
         if self._link.kind(self._key) != "stream":
-            return Reading(self._link.call("LLEN", self._key))  # An empty list has no key.
+            return QueueStats(self._link.call("LLEN", self._key))  # An empty list has no key.
         with suppress(Rejected):  # The permission is optional.
             info = dict(pairs(self._link.call("XINFO", "STREAM", self._key)))
             first = info[b"first-entry"]
-            return Reading(
+            return QueueStats(
                 info[b"length"], streams.time_of(first[0]) if first else None, info.get(b"entries-added")
             )
         first = self._link.call("XRANGE", self._key, "-", "+", "COUNT", 1)
-        return Reading(self._link.call("XLEN", self._key), streams.time_of(first[0][0]) if first else None)
+        return QueueStats(self._link.call("XLEN", self._key), streams.time_of(first[0][0]) if first else None)
 
     def survey(self) -> Survey:
         return Survey(self._endpoint.identities(self._key, self._endpoint.names(self._link)))

@@ -44,8 +44,8 @@ class LockingReceiver(Receiver):
         self._locks = Locks(_SHORTEST_LOCK, self._renew)
         self._counted, self._count_at = 0, 0.0
         # Identities: of those that we hold, and of the others that the last `backlog` peeked at.
-        self._held: set[object] = set()
-        self._peeked: set[object] = set()
+        self._held: set[str | None] = set()
+        self._peeked: set[str | None] = set()
         self._peeked_all = True
 
     def fetch(self, limit: int, seconds: float) -> list[Delivery]:

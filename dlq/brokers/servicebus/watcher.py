@@ -10,7 +10,7 @@ from dlq.brokers.servicebus.entities import Entities, Entity
 from dlq.brokers.servicebus.names import DEAD_LETTERS, Path
 from dlq.brokers.servicebus.receiver import COUNT_SECONDS, peek
 from dlq.brokers.survey import Survey
-from dlq.brokers.watching import SAMPLE_BYTES, Reading, Watcher
+from dlq.brokers.watching import SAMPLE_BYTES, QueueStats, Watcher
 
 MOST_PEEKED = 1_000
 _WITHOUT_MANAGE = (
@@ -27,14 +27,14 @@ class PeekingWatcher(Watcher):
         self._link = client.receiver(path)
         self._entities = Entities(client)
 
-    def read(self) -> Reading:
+    def read(self) -> QueueStats:
         try:
             entity = self._entities.get(self._path)
         except NotAllowed:
             entity = None
         first = self.sample(1 if entity else MOST_PEEKED)
         depth = (entity.dead if self._path.dead_letters else entity.active) if entity else len(first)
-        return Reading(depth, first[0].arrived_at if first else None)
+        return QueueStats(depth, first[0].arrived_at if first else None)
 
     def survey(self) -> Survey:
         return survey(self._client, self._path, first=False)

@@ -8,7 +8,7 @@ from dlq.brokers.sqs.client import Client, count
 from dlq.brokers.sqs.monitor import redrive_policy
 from dlq.brokers.sqs.receiver import SQSReceiver
 from dlq.brokers.survey import Survey
-from dlq.brokers.watching import Price, Reading, Watcher
+from dlq.brokers.watching import Price, QueueStats, Watcher
 
 # Should we die while we hold a sample, it is back after this long.
 _HIDDEN_SECONDS = 15
@@ -21,9 +21,9 @@ class QueueWatcher(Watcher):
         self._client, self._queue = client, queue
         self._url = client.queue_url(queue)
 
-    def read(self) -> Reading:
+    def read(self) -> QueueStats:
         attributes = self._client.attributes(self._url)
-        return Reading(sum(count(attributes, which) for which in ("", "NotVisible", "Delayed")))
+        return QueueStats(sum(count(attributes, which) for which in ("", "NotVisible", "Delayed")))
 
     def survey(self) -> Survey:
         return survey.survey(self._client, self._queue, first=False)

@@ -57,6 +57,7 @@ def _touched_by_entries(first: int, last: int) -> set[int]:
 
 def _entries_sharing(rows: str, wanted: str, first: int, last: int) -> set[int]:
     """Return the entries that share a `wanted` message, trace or correlation id with these rows."""
+    # Each `OFFSET 0` keeps the order: distinct values first, then `wanted`, and only then the revisions.
     lookup = f"""
         SELECT entry_id FROM (
             SELECT value FROM (SELECT DISTINCT {{column}} FROM new OFFSET 0) v (value)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 from django.db.models import QuerySet, Sum
 
@@ -88,16 +89,16 @@ def depths_by_group(scope: Scope, source_ids: Sequence[int] | None = None) -> di
     rows = counters(scope).filter(state__in=DEPTH_STATES, group_id__gt=0)
     if source_ids is not None:
         rows = rows.filter(source_id__among=source_ids)
-    summed = rows.values_list("source_id", "group_id").annotate(depth=Sum("count")).filter(depth__gt=0)
-    depths: dict[int, dict[int, int]] = {}
-    for source_id, group_id, depth in summed:
-        depths.setdefault(source_id, {})[group_id] = depth
-    return depths
+    return _by_source_and_group(rows)
 
 
 def preexisting(scope: Scope, source_ids: Sequence[int]) -> dict[int, dict[int, int]]:
     """Return, as `depths_by_group` does, the part of the depth that was there before collecting began."""
     rows = PreexistingCount.objects.filter(scope.of_sources(), source_id__in=sql.ids_subquery(source_ids))
+    return _by_source_and_group(rows)
+
+
+def _by_source_and_group(rows: QuerySet[Any]) -> dict[int, dict[int, int]]:
     summed = rows.values_list("source_id", "group_id").annotate(depth=Sum("count")).filter(depth__gt=0)
     depths: dict[int, dict[int, int]] = {}
     for source_id, group_id, depth in summed:

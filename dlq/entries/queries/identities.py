@@ -1,4 +1,7 @@
-"""Finding stored messages by the hashes that recognise a delivery again."""
+"""Finding stored messages by the hashes that recognise a delivery again.
+
+Each `OFFSET 0` keeps its subquery one look in an index for each value. As a join, it could read every revision.
+"""
 
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime

@@ -10,9 +10,10 @@ from django.db import OperationalError, connection, connections
 from django.utils import timezone
 
 from dlq.actions import destinations, queries
-from dlq.actions.engine import batch, facts, sending, settling
+from dlq.actions.engine import batch, facts, settling
 from dlq.actions.engine.connections import BrokerClients
 from dlq.actions.models import Action, Attempt, Selection
+from dlq.brokers.base import Sender
 from dlq.brokers.http import HTTP, KEY_SECONDS
 from dlq.entries.models import Entry
 from dlq.sources import switches
@@ -66,11 +67,10 @@ def test_credentials_that_cannot_be_read_halt_with_the_reason_and_send_nothing(a
 
 
 def test_a_commit_that_fails_after_it_happened_is_rescued(action, http_service):
-    def commit_then_fail(commit):
-        commit()
+    def fail(send):
         raise OperationalError
 
-    with on_call(sending, "_commit", 2, commit_then_fail), pytest.raises(OperationalError):
+    with on_call(BrokerClients, "send", 2, fail), pytest.raises(OperationalError):
         engine.work(action)
     Action.objects.update(lease=None, lease_until=None)
     assert counts(engine.work(action)) == {"unknown": SIZE, "sent": 3 * SIZE}
@@ -82,12 +82,12 @@ def test_a_bounce_stored_after_the_next_batch_was_made_still_holds_its_key(http_
     engine.push(*[{"id": n, "body": n, "key": "customer"} for n in range(2)])
     action = engine.request("requeue", filter={"source": "hooks"}, ramp=False)
 
-    def bounce_then_commit(commit):
+    def bounce_then_mark(mark):
         headers = {"triage-attempt": http_service.requests[0].headers["triage-attempt"]}
         engine.push({"id": 0, "body": 0, "key": "customer", "headers": headers})
-        return commit()
+        return mark()
 
-    with on_call(sending, "_commit", 2, bounce_then_commit):
+    with on_call(Sender, "mark", 2, bounce_then_mark):
         engine.work(action)
     assert [request.body for request in http_service.requests] == [b"0"]
     assert list(Entry.objects.order_by("id").values_list("state", "held")) == [
@@ -96,7 +96,6 @@ def test_a_bounce_stored_after_the_next_batch_was_made_still_holds_its_key(http_
     ]
 
 
-@pytest.mark.django_db(transaction=True)
 def test_the_kill_switch_stops_a_batch_that_has_been_made(action, http_service):
     def make_then_stop(make):
         made = make()
@@ -147,6 +146,7 @@ def test_an_unknown_outcome_is_repeated_only_while_its_receiver_drops_repeats(
     assert len(http_service.requests) == sends
 
 
+@pytest.mark.django_db(transaction=True)
 def test_a_decision_is_made_on_facts_of_one_moment_while_bounces_are_stored(action, http_service):
     engine.work(action, steps=3)
     sent = list(http_service.requests)

@@ -172,7 +172,7 @@ def test_a_killed_collectors_partitions_are_taken_over_and_not_called_read_until
 def test_a_quiet_source_among_many_is_still_collected_and_stays_subscribed(
     redis_stream_rig, api, monkeypatch
 ):
-    monkeypatch.setattr(supervisor, "_QUIET_LOOKS_A_SECOND", 0.5)  # as if there were 100
+    monkeypatch.setattr(supervisor, "QUIET_LOOKS_A_SECOND", 0.5)  # as if there were 100
     connect(api, redis_stream_rig)
     with collecting():
         wait_for(CollectorStatus.objects.exclude(read_until=None).exists)

@@ -216,7 +216,7 @@ def read(data):
 def test_where_the_reading_window_ends_makes_no_difference(chunk, monkeypatch):
     data = json.dumps([RABBIT, {"body": "é\U0001f600", "key": 12345}, SQS]).encode()
     expected = read(data)
-    monkeypatch.setattr(json_objects, "_CHUNK", chunk)
+    monkeypatch.setattr(json_objects, "CHUNK", chunk)
     assert read(data) == expected
 
 

@@ -7,7 +7,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from dlq.brokers.base import Delivery
-from dlq.brokers.watching import Reading
+from dlq.brokers.watching import QueueStats
 from dlq.collecting.deliveries import Deliveries
 from dlq.entries.models import Entry
 from dlq.sources import backlogs
@@ -120,14 +120,14 @@ def test_a_look_with_a_price_is_taken_only_when_an_operator_asks(api, viewer, sq
     asked_at = timezone.now()
     assert api("POST", "sources/orders/sample").json()["size"] == 1
     # On RabbitMQ, a reading that began during the look would have found the queue empty.
-    backlogs.record(Source.objects.get(), Reading(0), asked_at, 0)
+    backlogs.record(Source.objects.get(), QueueStats(0), asked_at, 0)
     assert QueueCount.objects.get().remaining == 1
     api("PATCH", "sources/orders", {"queue": sqs_rig.origin})
     assert api("POST", "sources/orders/sample").json()["code"] == "unsafe_to_look"
 
 
 def test_a_collected_backlog_pages_by_no_rule_and_what_follows_does(api):
-    source = unchecked(api, Reading(30))
+    source = unchecked(api, QueueStats(30))
     Rule.objects.filter(condition="age").update(threshold=60)
     arrive(source, 30, timezone.now() - 2 * MINUTE)
     assert alerts() == {}
@@ -142,10 +142,10 @@ def test_a_collected_backlog_pages_by_no_rule_and_what_follows_does(api):
 @pytest.mark.parametrize(
     ("reading", "waited", "arrived", "backlog"),
     [
-        (Reading(2), 0, None, 2),  # no times: the first that were counted
-        (Reading(2), 10, None, 0),  # and not once the count is old
-        (Reading(2), 10, -20, 2),  # an old timestamp does not make more than were counted
-        (Reading(2), 10, -5, 0),  # they came after connecting, so those that were counted have gone
+        (QueueStats(2), 0, None, 2),  # no times: the first that were counted
+        (QueueStats(2), 10, None, 0),  # and not once the count is old
+        (QueueStats(2), 10, -20, 2),  # an old timestamp does not make more than were counted
+        (QueueStats(2), 10, -5, 0),  # they came after connecting, so those that were counted have gone
         (None, 0, -5, 3),
         (None, 0, None, 0),  # neither a count nor times
     ],
@@ -160,7 +160,7 @@ def test_what_cannot_be_shown_to_be_backlog_is_new(api, reading, waited, arrived
 
 
 def test_a_backlog_ends_when_its_queue_has_been_read_to_the_end(api):
-    source = unchecked(api, Reading(5))
+    source = unchecked(api, QueueStats(5))
     QueueCount.objects.update(since=F("since") - MINUTE, changed_at=F("changed_at") - MINUTE)
     CollectorStatus.objects.update(read_until=timezone.now())
     backlogs.report()
@@ -171,13 +171,13 @@ def test_a_backlog_ends_when_its_queue_has_been_read_to_the_end(api):
 @pytest.mark.parametrize(
     ("readings", "new"),
     [
-        ([Reading(4), Reading(6)], 2),  # someone removed part of the backlog
-        ([Reading(12), Reading(0), Reading(1)], 1),
-        ([Reading(10, added=103)], 3),  # retention keeps a log's depth level
+        ([QueueStats(4), QueueStats(6)], 2),  # someone removed part of the backlog
+        ([QueueStats(12), QueueStats(0), QueueStats(1)], 1),
+        ([QueueStats(10, added=103)], 3),  # retention keeps a log's depth level
     ],
 )
 def test_arrivals_in_a_watched_queue_are_told_from_its_backlog(api, readings, new):
-    source = unchecked(api, Reading(10, added=100), mode="watch")
+    source = unchecked(api, QueueStats(10, added=100), mode="watch")
     for reading in readings:
         backlogs.record(source, reading, timezone.now(), 0)
     assert QueueCount.objects.get().new == new
@@ -190,7 +190,7 @@ def test_arrivals_in_a_watched_queue_are_told_from_its_backlog(api, readings, ne
 def test_backlogs_that_are_found_together_are_reported_once(api, http_service):
     api("POST", "channels", {"name": "chat", "url": http_service.url})
     for name, depth in {"a": 1_200, "b": 34, "empty": 0}.items():
-        unchecked(api, Reading(depth), name, queue=name, mode="watch")
+        unchecked(api, QueueStats(depth), name, queue=name, mode="watch")
     QueueCount.objects.update(since=F("since") - MINUTE)
     backlogs.report()
     backlogs.report()
@@ -203,12 +203,12 @@ def test_backlogs_that_are_found_together_are_reported_once(api, http_service):
 
 @pytest.mark.parametrize(("seen", "backlog"), [(0, 2), (1, 3)])
 def test_taking_over_reports_no_backlog_again_and_leaves_new_what_nobody_has_seen(api, seen, backlog):
-    source = unchecked(api, Reading(2), mode="watch")
+    source = unchecked(api, QueueStats(2), mode="watch")
     QueueCount.objects.update(since=F("since") - 10 * MINUTE, reported=True)
-    backlogs.record(source, Reading(3), timezone.now() - 5 * MINUTE, 0)
+    backlogs.record(source, QueueStats(3), timezone.now() - 5 * MINUTE, 0)
     backlogs.mark_seen(COMMAND_LINE, source, seen)
     Source.objects.update(mode="collect")
-    backlogs.switch(source := Source.objects.get(), Reading(3))
+    backlogs.switch(source := Source.objects.get(), QueueStats(3))
     arrive(source, 1, timezone.now() - 5.01 * MINUTE)  # from a partition that is read first
     arrive(source, 2, timezone.now() - 20 * MINUTE)
     assert Entry.objects.filter(preexisting=True).count() == backlog
@@ -235,17 +235,17 @@ def test_a_source_saved_without_its_check_does_not_page_for_its_backlog(api, rab
 def test_a_first_count_that_comes_late_proves_nothing(api, waited, backlog):
     source = unchecked(api)
     QueueCount.objects.update(changed_at=F("changed_at") - waited * MINUTE)
-    backlogs.count_first(source, Reading(2))
+    backlogs.count_first(source, QueueStats(2))
     arrive(source, 3)
     assert Entry.objects.filter(preexisting=True).count() == backlog
 
 
 def test_an_alert_holds_while_the_backlog_ahead_of_its_messages_is_taken_over(api):
-    source = unchecked(api, Reading(6), mode="watch")
-    backlogs.record(source, Reading(8), timezone.now(), 0)
+    source = unchecked(api, QueueStats(6), mode="watch")
+    backlogs.record(source, QueueStats(8), timezone.now(), 0)
     assert alerts().keys() == {"depth"}
     Source.objects.update(mode="collect")
-    backlogs.switch(source := Source.objects.get(), Reading(8))
+    backlogs.switch(source := Source.objects.get(), QueueStats(8))
     for batch in (0, 3, 3, 1, 1):
         arrive(source, batch) if batch else None
         assert alerts()["depth"].startswith("orders holds 2 ")

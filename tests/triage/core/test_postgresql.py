@@ -24,7 +24,6 @@ def connect(monkeypatch):
     """Opens connections that look into a silence at once."""
     monkeypatch.setattr(watched, "SILENT_SECONDS", 0.1)
     monkeypatch.setattr(watched, "FAIL_FAST_SECONDS", 0)
-    monkeypatch.setattr(watched, "_hung_at", {})
     opened = []
 
     def open_one(elsewhere=None, **options):

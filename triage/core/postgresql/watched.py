@@ -22,7 +22,7 @@ LONGEST_DOUBT_SECONDS = 70.0
 NO_ANSWER = "PostgreSQL does not answer."
 NO_SESSION = "The pooler has no free connection, or PostgreSQL does not answer it."
 
-_hung_at: dict[str, tuple[float, str]] = {}  # by address: when, and which of the two
+_failing: dict[str, tuple[float, str]] = {}  # by address: until when, and which of the two
 
 
 class WatchedConnection(psycopg.Connection[Any]):
@@ -35,13 +35,13 @@ class WatchedConnection(psycopg.Connection[Any]):
 
     @classmethod
     def open(cls, **parameters: Any) -> "WatchedConnection":
-        at, problem = _hung_at.get(_address(parameters), (-math.inf, ""))
-        if time.monotonic() < at + FAIL_FAST_SECONDS:
+        until, problem = _failing.get(_address(parameters), (-math.inf, ""))
+        if time.monotonic() < until:
             raise ConnectionTimeout(problem)
         try:
             connection = cls.connect(**parameters)
         except ConnectionTimeout:
-            _hung_at[_address(parameters)] = time.monotonic(), NO_ANSWER
+            _failing[_address(parameters)] = time.monotonic() + FAIL_FAST_SECONDS, NO_ANSWER
             raise ConnectionTimeout(NO_ANSWER) from None
         connection.parameters = parameters
         return connection
@@ -70,7 +70,7 @@ class WatchedConnection(psycopg.Connection[Any]):
     def _give_up_unless_server_answers(self, silent_seconds: float) -> None:
         problem = NO_SESSION if self.is_pooled else NO_ANSWER
         if self.server_started_at is None:
-            _hung_at[_address(self.parameters)] = time.monotonic(), problem
+            _failing[_address(self.parameters)] = time.monotonic() + FAIL_FAST_SECONDS, problem
         else:
             answers = self._server_answers(self.parameters)
             if answers is None and self.direct_parameters:

@@ -17,7 +17,7 @@ from triage.diagnosis.stacks.headers import short_name
 from triage.diagnosis.types import ErrorClass
 
 # What one piece of evidence counts for.
-HINT, PROBLEM, PAIR, TELLING = 1, 3, 6, 7
+HINT, PROBLEM, PAIR, DECISIVE = 1, 3, 6, 7
 _WEIGHT = attrgetter("weight")
 _MAX_GAP = 5  # words between a problem and its subject
 
@@ -37,7 +37,7 @@ _ENDING = re.compile(r"(?<=\w{3})(?:ing|(?<!e)ed|(?<!s)s)$")
 _INFLECTED = re.compile(r"(?:ing|(?<!e)ed)$")
 
 
-class Reading(NamedTuple):
+class Evidence(NamedTuple):
     error_class: ErrorClass
     words: tuple[str, ...]
     weight: int
@@ -51,17 +51,17 @@ class _Term(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def readings_of(kind: str, template: str) -> tuple[Reading, ...]:
+def evidence_of(kind: str, template: str) -> tuple[Evidence, ...]:
     """Return each class that the words of a type and message speak for, the strongest first."""
     terms = list(_terms_in(_words_of(f"{short_name(kind)}. {_QUOTED.sub(' ', template)}")))
     terms += _hints_in(kind)
     evidence = dict(_evidence_in(terms)).values()
-    readings = [
+    ranked = [
         max(found, key=_WEIGHT)._replace(weight=sum(map(_WEIGHT, found)))
         for name in _vocabulary()["ties"]
         if (found := [each for each in evidence if each.error_class == name])
     ]
-    return tuple(sorted(readings, key=_WEIGHT, reverse=True))
+    return tuple(sorted(ranked, key=_WEIGHT, reverse=True))
 
 
 @lru_cache(maxsize=1024)
@@ -69,20 +69,20 @@ def _hints_in(kind: str) -> list[_Term]:
     return [term for term in _terms_in(_words_of(kind)) if term.table == "hints"]
 
 
-def _evidence_in(terms: list[_Term]) -> Iterator[tuple[object, Reading]]:
+def _evidence_in(terms: list[_Term]) -> Iterator[tuple[object, Evidence]]:
     """Yield each piece of evidence under a key. Those with one key count once, so a long message gains nothing."""
     for term in terms:
-        if term.table == "telling":
-            yield term.words, Reading(ErrorClass(term.name), (term.words,), TELLING)
+        if term.table == "decisive":
+            yield term.words, Evidence(ErrorClass(term.name), (term.words,), DECISIVE)
         elif term.table == "hints":
-            yield (HINT, term.name), Reading(ErrorClass(term.name), (term.words,), HINT)
+            yield (HINT, term.name), Evidence(ErrorClass(term.name), (term.words,), HINT)
         elif term.table == "problems":
             meanings = _vocabulary()["meanings"][term.name]
             if subject := _subject_of(term, terms, meanings):
                 words = subject.words, term.words
-                yield (subject.name, term.name), Reading(ErrorClass(meanings[subject.name]), words, PAIR)
+                yield (subject.name, term.name), Evidence(ErrorClass(meanings[subject.name]), words, PAIR)
             elif alone := meanings.get("alone"):
-                yield (PROBLEM, alone), Reading(ErrorClass(alone), (term.words,), PROBLEM)
+                yield (PROBLEM, alone), Evidence(ErrorClass(alone), (term.words,), PROBLEM)
 
 
 def _subject_of(problem: _Term, terms: list[_Term], meanings: dict[str, str]) -> _Term | None:
@@ -145,7 +145,7 @@ def _vocabulary() -> dict[str, Any]:
 def _terms() -> dict[str, list[tuple[list[str], list[str], str, str]]]:
     """Return the stems, words, table and name of each term, by its first stem, the longest first."""
     terms = defaultdict(list)
-    for table in ("subjects", "problems", "telling", "hints", "neutral"):
+    for table in ("subjects", "problems", "decisive", "hints", "neutral"):
         for name, listed in _vocabulary()[table].items():
             for words in map(_words_of, re.split("[,\n]", listed.strip())):
                 terms[_stem(words[0])].append(([_stem(word) for word in words], words, table, name))
