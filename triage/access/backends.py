@@ -3,12 +3,9 @@
 from typing import Any
 
 from django.contrib.auth.backends import ModelBackend
-from django.contrib.postgres.expressions import ArraySubquery
-from django.db.models import Exists, OuterRef
-from django.db.models.functions import JSONArray
 from django.http import HttpRequest
 
-from triage.access.models import Membership, Team, User
+from triage.access.models import User
 from triage.access.roles import Role
 
 # Apps that know nothing of roles ask for Django's permissions.
@@ -19,6 +16,12 @@ LEAST_ROLE = {
     "runbooks.delete_runbook": Role.OPERATOR,
     "runbooks.add_tick": Role.OPERATOR,
 }
+# Every request begins with this, and the ORM would take longer to write it than PostgreSQL does to answer.
+_WITH_ROLES = """
+    SELECT *, ARRAY(SELECT ARRAY[team_id::text, role] FROM access_membership WHERE user_id = u.id) AS loaded_team_roles,
+           EXISTS (SELECT FROM access_team) AS teams_exist
+    FROM access_user u WHERE id = %s AND is_active
+"""
 
 
 class RoleBackend(ModelBackend):
@@ -33,12 +36,7 @@ class RoleBackend(ModelBackend):
 
     def get_user(self, user_id: Any) -> User | None:
         """Read the account and its roles in teams, in one query. Someone who has no role left is logged out."""
-        pairs = Membership.objects.filter(user=OuterRef("pk")).values(pair=JSONArray("team_id", "role"))
-        more: dict[str, Any] = {
-            "loaded_team_roles": ArraySubquery(pairs),
-            "teams_exist": Exists(Team.objects.all()),
-        }
-        user: User | None = User.objects.filter(pk=user_id, is_active=True).annotate(**more).first()
+        user: User | None = next(iter(User.objects.raw(_WITH_ROLES, [user_id])), None)
         return user if user and (user.role or user.loaded_team_roles) else None
 
     def get_all_permissions(self, user_obj: Any, obj: Any = None) -> set[str]:
