@@ -54,12 +54,14 @@ def _is_form(request: HttpRequest) -> bool:
 def csrf_token(context: template.Context) -> str:
     """Write Django's CSRF field, and the opening. It replaces Django's tag, so that no form can lack either."""
     request = cast(template.RequestContext, context).request
-    opening = Opening(request.user.pk, _page(request), secrets.token_urlsafe(8))
+    if "signed_opening" not in vars(request):  # A list has a form in each row.
+        opening = Opening(request.user.pk, _page(request), secrets.token_urlsafe(8))
+        vars(request)["signed_opening"] = signing.dumps(opening, salt=_SALT)
     return format_html(
         '{}<input type="hidden" name="{}" value="{}" data-csrf-cookie="{}">',
         CsrfTokenNode().render(context),
         FIELD,
-        signing.dumps(opening, salt=_SALT),
+        vars(request)["signed_opening"],
         settings.CSRF_COOKIE_NAME,
     )
 

@@ -125,7 +125,7 @@ def top_depths(scope: Scope, limit: int, source_id: int | None = None) -> dict[i
     if source_id is not None:
         rows = rows.filter(source_id=source_id)
     elif scope.source_ids is None:
-        rows = rows.filter(group_id__in=sql.ids_subquery(error_queries.deepest_group_ids(2 * limit)))
+        rows = rows.filter(group_id__among=error_queries.deepest_group_ids(2 * limit))
     summed = rows.values_list("group_id").annotate(depth=Sum("count")).filter(depth__gt=0)
     return dict(summed.order_by("-depth", "group_id")[:limit])
 

@@ -38,10 +38,14 @@ def incident_list(request: HttpRequest) -> HttpResponse:
         alerts = queries.alerts(scope).filter(named, incident=OuterRef("pk"))
         found = found.filter(Q(group__title__icontains=text) | Q(Exists(alerts)))
     # Incidents end while the page is open, so a part that is gone gives way to the last.
-    part = Paginator(found.open().by_urgency(), PAGE).get_page(request.GET.get("part"))
+    part = Paginator(found.open().by_urgency().values("pk"), PAGE).get_page(request.GET.get("part"))
+    # Only these are joined with their teams, runbooks and groups: a wide outage opens a thousand.
+    shown = queries.shown_incidents(scope).filter(pk__in=part.object_list).by_urgency()
     ended = newest_first(found.exclude(ended_at=None), PAGE, request.GET.get("cursor"))
     return render(
-        request, "alerts/incidents.html", {"part": part, "page": ended} | notification_warnings(scope)
+        request,
+        "alerts/incidents.html",
+        {"part": part, "open": shown, "page": ended} | notification_warnings(scope),
     )
 
 
