@@ -42,6 +42,7 @@ def test_an_erased_entry_offers_only_a_note(admin, push, act):
     assert all(each in admin.get(f"/entries/{entry_id}/").text for each in offers)
     act(f"action=erase&ids={entry_id}", note="Personal data.")
     assert [each for each in offers if each in admin.get(f"/entries/{entry_id}/").text] == ["Annotate"]
+    assert "No error was reported" not in admin.get(f"/entries/{entry_id}/").text
 
 
 def test_a_note_is_masked_on_its_actions_page_as_in_the_list(admin, push, act):
