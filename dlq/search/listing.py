@@ -125,7 +125,9 @@ class EntryList:
             found, complete = among_first(min(2 * FIRST_PAGES * limit * limit // len(found), MOST_LISTED))
         if not complete:
             self._few = self._narrowed()
-            if origin and not self._few:  # Many have it, so reading on soon meets them.
+            if origin and not (
+                self._few or self._search.is_among_few
+            ):  # Many have it, so reading on soon meets them.
                 found, complete = among_first((FIRST_PAGES if self.wanted.q else 2) * limit, origin)
         if not complete:
             rest = _after(self._unsearched(), last, self._oldest_first)
@@ -134,14 +136,14 @@ class EntryList:
 
     def _narrowed(self) -> Q:
         """Return a test for a few entries that include every match, or an empty one if they are many."""
-        # The planner takes a small source for an average one, and would read every other team's matches.
         is_short = (self._source_ids, self._group_ids) != (None, None) and self._most() <= MOST_LISTED
         if not (is_short or self.wanted.origin):
             return Q()
         # Origins have no index, which each change of state would have to write. But their words are searchable.
-        ids = self._search.few_candidates(FEW, *terms.longest_word(self.wanted.origin or ""))
-        if ids is None and is_short:
-            ids = list(self._unsearched().values_list("pk", flat=True))
+        words = terms.longest_word(self.wanted.origin or "")
+        # Asking the index is worth only a fraction of what going without would cost.
+        ids = self._search.few_candidates(FEW, 0.01 if is_short else 0.3, *words)
+        self._search.is_among_few = is_short
         return Q() if ids is None else Q(pk__in=sql.ids_subquery(ids))
 
 

@@ -1,5 +1,6 @@
 """Searching. The index answers for the entries that it holds, and the others are read by the same rules."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -59,6 +60,10 @@ SELECT array_agg(id), array_agg(certain) FROM (
     ) found {order} LIMIT %s
 ) candidates
 """
+# The planner takes a small source for an average one, and would first read every other team's matches.
+_ENTRY_BY_ENTRY = "; ".join(
+    f"SET LOCAL enable_{method} = off" for method in ("bitmapscan", "seqscan", "hashjoin", "mergejoin")
+)
 _FEW = """
 SELECT ARRAY(
     SELECT generate_series(lower(part), upper(part) - 1) FROM unnest(%s::int8multirange) part
@@ -88,6 +93,7 @@ class Search:
     def __init__(self, condition: Condition, seconds: float | None = None) -> None:
         self._deadline = time.monotonic() + (seconds or SECONDS)
         self._longest_step = 0.0
+        self.is_among_few = False  # Set it if the entries that are searched are known to be few.
         self._condition = condition
         self._settings = Settings.current()
         self._shared: dict[str, list[int]] = {}
@@ -126,19 +132,20 @@ class Search:
             return Count(number, len(ids) < most)
         return Count(number, False)
 
-    def few_candidates(self, most: int, *words: Word) -> list[int] | None:
-        """Return, of all entries, those that may match and have these words, if the index finds fewer than `most`."""
+    def few_candidates(self, most: int, seconds: float, *words: Word) -> list[int] | None:
+        """Return all the entries that may match and have these words, if the index soon finds fewer than `most`."""
         wanted = All((self._condition, *words))
         if conditions.evaluate(wanted, lambda leaf: leaf.negated or not isinstance(leaf, Word | FieldValue)):
             return None  # An entry could match without any one token.
-        with self._time_limit():
+        # PostgreSQL reads all that the index has for a token before it gives the first row.
+        with suppress(TooBroad), self._time_limit(seconds):
             possible, params = conditions.to_sql(wanted, lambda leaf: self._test(leaf, "true"))
             # Given a limit, the planner would hope to reach it by reading the table from its start.
             sql.run("SET LOCAL enable_seqscan = off")
-            ((ids,),) = sql.rows(
-                _FEW.format(possible=possible), [self._to_read, *params, self._newest_key, most]
-            )
-        return ids if len(ids) < most else None
+            values = [self._to_read, *params, self._newest_key, most]
+            ((ids,),) = sql.rows(_FEW.format(possible=possible), values)
+            return ids if len(ids) < most else None
+        return None
 
     def candidates(
         self, entries: QuerySet[Entry], order: str = "", limit: int | None = None
@@ -153,6 +160,8 @@ class Search:
         query = _CANDIDATES.format(entries=inner, possible=possible, certain=certain, order=order)
         key = self._newest_key
         with self._time_limit():
+            if self.is_among_few:
+                sql.run(_ENTRY_BY_ENTRY)
             ((ids, sure),) = sql.rows(
                 query, [*proofs, key, *own, *wanted, key, self._pending, self._to_read, *own, limit]
             )
@@ -207,9 +216,9 @@ class Search:
         return f"{'NOT ' * leaf.negated}({text})", params
 
     @contextmanager
-    def _time_limit(self) -> Iterator[None]:
-        """Have PostgreSQL give up a statement at the deadline."""
-        milliseconds = int(1000 * (self._deadline - time.monotonic()))
+    def _time_limit(self, seconds: float = math.inf) -> Iterator[None]:
+        """Have PostgreSQL give up a statement at the deadline, or after so many seconds if that is sooner."""
+        milliseconds = int(1000 * min(seconds, self._deadline - time.monotonic()))
         if milliseconds <= 0:
             raise TooBroad
         try:

@@ -58,11 +58,6 @@ def depths(scope: Scope, group_id: int = 0) -> dict[int, int]:
     return in_states(scope, DEPTH_STATES, group_id)
 
 
-def of_group(scope: Scope, group_id: int) -> Counts:
-    rows = counters(scope).filter(group_id=group_id).values_list("state").annotate(Sum("count"))
-    return Counts(Counts().by_state | dict(rows))
-
-
 def of_source(source_id: int) -> Counts:
     return of_sources([source_id])[source_id]
 

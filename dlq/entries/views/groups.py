@@ -28,19 +28,21 @@ QUEUED_LOOKED_AT = 500  # to find the actions that hold them
 
 def held(scope: Scope, group: Group) -> dict[str, Any]:
     """Return a group's entries by source and state, from the counters. Empty if it has only events."""
-    everywhere = counts.in_states(scope, State.values, group.pk)
-    if not everywhere:
+    counted = counts.by_source(scope, group.pk)
+    holding = [pk for pk, each in counted.items() if any(each.by_state.values())]
+    if not holding:
         return {}
-    totals, depths = counts.of_group(scope, group.pk), counts.depths(scope, group.pk)
-    deepest = sorted(everywhere, key=lambda pk: (-depths.get(pk, 0), pk))[:MOST_SOURCES]
-    counted = counts.by_source(scope, group.pk, deepest)
+    totals = counts.Counts(
+        {state: sum(counted[pk].by_state[state] for pk in holding) for state in State.values}
+    )
+    deepest = sorted(holding, key=lambda pk: -counted[pk].depth)[:MOST_SOURCES]
     sources = source_queries.sources(scope).only("name").in_bulk(deepest)
     queued = entries(scope).filter(group=group, state=State.QUEUED).order_by("failed_at", "id")
     holders = Q(pk__in=queued.values("action")[:QUEUED_LOOKED_AT])
     return {
         "totals": totals,
         "sources": [(sources[pk], counted[pk]) for pk in deepest if pk in sources],
-        "more_sources": len(everywhere) - len(deepest),
+        "more_sources": len(holding) - len(deepest),
         "next_step": summaries.next_step(group),
         "unfinished": actions.unfinished(scope, holders) if totals.by_state[State.QUEUED] else None,
     }
