@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import cache
 
 from dlq.entries import codec
 from dlq.entries.models import Entry
-from dlq.payloads.decoding import Document, decode
+from dlq.payloads.decoding import Document, decode, may_need_schema
 from dlq.payloads.masking import READ_CHARACTERS, secrets_in
 from dlq.sources import queries as source_queries
 from dlq.wire.message import Message
@@ -55,11 +56,7 @@ def secrets_of(
     if not entry_ids:
         return {}
     rows = sql.binary_rows(_REVISIONS, {"ids": sql.id_array(entry_ids), "most": most})
-    framed = {row[1] for row in rows if may_need_registry(row[-1])}
-    options = {
-        source.pk: source.readable_options
-        for source in source_queries.sources(EVERYTHING).filter(pk__in=framed)
-    }
+    options = cache(lambda: _options_of({row[1] for row in rows}))  # Few bodies need a Schema Registry.
     events = error_queries.events(EVERYTHING).in_bulk({event_id for row in rows for event_id in row[2]})
     unread = set()
     for entry_id, source_id, event_ids, number, size, key, packed, fingerprint_id, body in rows:
@@ -67,7 +64,9 @@ def secrets_of(
             unread.add(entry_id)
             continue
         message, info = codec.unpack(body, key, packed, fingerprint_id)
-        document = decode(message, options.get(source_id, {}))
+        document = decode(message, {})
+        if may_need_schema(message, document) and (own := options().get(source_id)):
+            document = decode(message, own)
         most -= len(document.text)
         if decoded is not None:
             decoded[entry_id, number] = message, document
@@ -79,9 +78,11 @@ def secrets_of(
     return {entry_id: values for entry_id, values in found.items() if entry_id not in unread}
 
 
-def may_need_registry(body: bytes | None) -> bool:
-    """Say whether decoding a body may depend on its source's schema registry. Only a binary one can."""
-    return bool(body and not body.startswith((b"{", b"[", b"<")))
+def _options_of(source_ids: Collection[int]) -> dict[int, dict[str, str]]:
+    return {
+        each.pk: each.readable_options
+        for each in source_queries.sources(EVERYTHING).filter(pk__in=source_ids)
+    }
 
 
 def _of_explained_entries(event_ids: Sequence[int], masker: Masker, most: int) -> dict[int, set[str] | None]:

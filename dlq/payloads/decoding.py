@@ -54,8 +54,10 @@ def decode(message: Message, options: Mapping[str, str]) -> Document:
 
 
 def may_need_schema(message: Message, document: Document) -> bool:
-    """Say whether a message that was decoded without a Schema Registry might read differently with one."""
-    return (bool(document.problem) and document.syntax != "text") or bool(message.header(SCHEMA_ID_HEADER))
+    """Say whether a decoded message might read differently with a Schema Registry, or with another one."""
+    if message.header(SCHEMA_ID_HEADER) or document.format.endswith(("avro", "protobuf")):
+        return True
+    return bool(document.problem) and document.syntax != "text"
 
 
 def recognise(text: str) -> Document:

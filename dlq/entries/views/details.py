@@ -14,6 +14,7 @@ from dlq.actions.selection import NO_ORIGIN
 from dlq.entries import causes, masking
 from dlq.entries.models import Entry, Revision, State
 from dlq.entries.views.imported import ImportedStep, imported_steps
+from dlq.payloads.decoding import may_need_schema
 from dlq.payloads.excerpts import Excerpt, excerpt
 from dlq.payloads.masking import for_message
 from dlq.wire.message import Header, Message
@@ -119,7 +120,7 @@ def summaries(
     rows = [row for row in rows if row[0] not in found]
     decoded: masking.Decoded = {}
     secrets = masking.secrets_of([row[0] for row in rows], masker, LIST_BYTES, decoded)
-    changeable = {pk for (pk, _), (message, _) in decoded.items() if masking.may_need_registry(message.body)}
+    changeable = {pk for (pk, _), each in decoded.items() if may_need_schema(*each)}
     as_seen(scope, [by_id[row[0]].group for row in rows if row[0] not in secrets])
     for entry_id, kind, message, key, message_id, body_number, _ in rows:
         entry, own, body = by_id[entry_id], masker.knowing(secrets.get(entry_id, ())), Excerpt()

@@ -1,15 +1,25 @@
 """A value that is masked anywhere in a message is masked in all that is derived from it, whenever it was stored."""
 
+import base64
+import json
+from uuid import uuid4
+
 import msgspec
 import pytest
 
 from dlq.actions.engine.runner import advance
 from dlq.actions.models import Action
+from dlq.brokers.base import Delivery
 from dlq.collecting import causes
+from dlq.collecting.dead_letters import Arrival
 from dlq.entries.models import Entry
 from dlq.entries.revisions import save_edits
 from dlq.entries.views import details
 from dlq.payloads.masking import READ_CHARACTERS
+from dlq.sources.models import Source
+from dlq.wire.message import FailureInfo, Header, Message
+from tests.dlq.engine import store
+from triage.core.encryption import encrypt
 from triage.diagnosis.grouping.fingerprint import root_of
 from triage.diagnosis.types import Error
 from triage.errors import active_rules, review
@@ -133,6 +143,39 @@ def test_a_row_that_has_been_listed_follows_an_edit_and_an_erasure(api, push, vi
         advance(Action.objects.latest("pk").pk)
     page = viewer.get("/entries/?state=any").text
     assert f"entry-{entry.pk}" in page and "indigo" not in page and "could not sign in" not in page
+
+
+# In Avro, a string of 30 bytes starts with "<".
+AVRO = b"<" + b"x" * 30 + bytes([2 * len(SECRET)]) + SECRET.encode()
+FRAME = b"\0\0\0\0\1"
+IN_CLOUD_EVENT = {"specversion": "1.0", "data_base64": base64.b64encode(FRAME + AVRO).decode()}
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        Message(AVRO, headers=[Header("__value_schema_id", FRAME)]),
+        Message(json.dumps(IN_CLOUD_EVENT).encode()),
+    ],
+    ids=["schema in a header", "cloud event"],
+)
+def test_a_secret_that_only_a_schema_shows_is_masked_though_the_body_starts_like_text(
+    api, push, http_service, message
+):
+    fields = [{"name": name, "type": "string"} for name in ("order", "api_token")]
+
+    def answer(handler, request):
+        handler.send_response(200)
+        handler.end_headers()
+        schema = json.dumps({"type": "record", "name": "Order", "fields": fields})
+        handler.wfile.write(json.dumps({"schema": schema}).encode())
+
+    source, http_service.answer = Source.objects.get(), answer
+    store(source, [Arrival(Delivery(message), FailureInfo(error=Error(**ERROR)))])
+    assert SECRET in api("GET", "entries").text  # nothing says yet that it is a secret
+    options = {"schema_registry_url": f"{http_service.url}/{uuid4()}"}
+    Source.objects.update(credentials=encrypt({"url": source.url, "options": options}))
+    assert "with [masked] for" in api("GET", "entries").text
 
 
 def test_a_secret_in_the_key_is_masked_in_the_error(push, leaks):
