@@ -67,7 +67,7 @@ class QueueSender(Sender):
         self._wire: AmqpConnection | None = None
         self._published = 0
         self._proven: dict[str, int] = {}  # per exchange, a body size that the broker is known to take
-        self._bound: set[str] = set()  # the queues that this sender has bound our exchange to
+        self._bound: set[str] = set()  # the queues that this connection has bound our exchange to
         self._before: dict[str, Any] = {}  # each queue as it was before this batch
 
     def send(self, batch: Sequence[Outgoing]) -> list[Result]:
@@ -112,6 +112,7 @@ class QueueSender(Sender):
         if not self._wire:
             self._wire = self._endpoint.open(deadline)
             self._proven.clear()
+            self._bound.clear()  # A restart keeps our exchange, but not its binding to a transient queue.
         self._wire.deadline = deadline
         return self._wire
 
@@ -218,6 +219,8 @@ class QueueSender(Sender):
                 if each := pending.pop(number, None):
                     taken = _SENT if isinstance(answer, spec.Basic.Ack) else _NACKED
                     results[each.place] = _RETURNED if each.returned else taken
+                    if each.returned:
+                        self._bound.discard(each.queue)
                     proven = self._proven.get(each.exchange, _SMALL_BODY)
                     self._proven[each.exchange] = max(proven, len(each.body))
 
