@@ -24,9 +24,8 @@ BATCH_BYTES = 32 * 2**20
 # redeliveries are recognised, and that hold a delivery for as long as we like.
 LARGE_FETCH = 2_500
 # The reason of a `sent` result, when a client library's own retry could not be stopped. Its action's page shows it.
-PERHAPS_TWICE = (
-    "The broker's client library retried a request by itself, so this message may have arrived twice."
-)
+# Stored attempts are found by this very text, so rewording it needs a migration.
+PERHAPS_TWICE = "The broker's client repeated a request of its batch, so it may have arrived twice."
 # Why a job is no longer where it failed. "removed" is also for one that may have been retried and left no trace.
 Gone = Literal["trimmed", "retried", "removed"]
 

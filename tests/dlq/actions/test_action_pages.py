@@ -50,7 +50,8 @@ def test_a_command_fails_if_someone_stops_its_action(push, monkeypatch, capsys, 
 def test_an_action_says_what_may_have_arrived_twice_even_after_a_receipt(admin, api, push, act):
     first, _ = push(2)
     action = act("action=requeue&source=orders")
-    Attempt.objects.filter(entry=first).update(reason=PERHAPS_TWICE)
+    as_in_0_1_0 = "The broker's client repeated a request of its batch, so it may have arrived twice."
+    Attempt.objects.filter(entry=first).update(reason=as_in_0_1_0)
     for _ in range(2):
         assert admin.get(f"/actions/{action.pk}/").text.count("may have arrived twice") == 1
         assert api("POST", "receipts", {"attempt": action.attempt_id(first)}).status_code < 300
