@@ -121,10 +121,11 @@ def _claim(digest: str) -> Submission | None:
 
 
 def _count_errors(request: HttpRequest) -> int:
-    """Count the error messages that wait for the next page, and leave them waiting."""
-    waiting = cast(BaseStorage, messages.get_messages(request))
-    count = sum(message.level == messages.ERROR for message in waiting)
-    waiting.used = False
+    """Count the error messages that this request has, without marking them as shown."""
+    storage = cast(BaseStorage, messages.get_messages(request))
+    shown = storage.used
+    count = sum(message.level == messages.ERROR for message in storage)
+    storage.used = shown
     return count
 
 

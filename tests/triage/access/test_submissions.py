@@ -96,6 +96,15 @@ def test_a_double_tap_on_a_refused_button_repeats_the_refusal_and_claims_nothing
     assert User.objects.exists() and not Submission.objects.exists()
 
 
+def test_a_message_that_the_answer_to_a_form_has_shown_is_not_shown_again(admin):
+    token = form_in(admin.get("/tokens/"), "name")
+    refused = form_in(admin.get(f"/users/{User.objects.get().pk}/"), "/link/")
+    refused.action = refused.action.replace("/link/", "/remove/")
+    refused.send()
+    assert 'class="notice danger"' in token.send(name="ci").text
+    assert 'class="notice danger"' not in admin.get("/tokens/").text
+
+
 def test_asking_twice_for_a_reset_leaves_the_mailed_link_working(client, dana, settings):
     settings.EMAIL_URL = "memorymail://"
     form = form_in(client.get("/password/forgot/"), "email")
