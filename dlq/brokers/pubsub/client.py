@@ -156,7 +156,7 @@ class Client:
             found = self.subscriber.get_subscription(subscription=path, **ONCE)
         if found.detached or found.topic == "_deleted-topic_":
             raise BrokerError(
-                f"The subscription {self.settings.short(path)} receives nothing, since its topic was deleted.",
+                f"The subscription {self.settings.short(path)} was detached, or its topic was deleted.",
                 "queue",
             )
         return found
