@@ -125,9 +125,8 @@ class EntryList:
             found, complete = among_first(min(2 * FIRST_PAGES * limit * limit // len(found), MOST_LISTED))
         if not complete:
             self._few = self._narrowed()
-            if origin and not (
-                self._few or self._search.is_among_few
-            ):  # Many have it, so reading on soon meets them.
+            if origin and not (self._few or self._search.is_among_few):
+                # Many have it, so reading on soon meets them.
                 found, complete = among_first((FIRST_PAGES if self.wanted.q else 2) * limit, origin)
         if not complete:
             rest = _after(self._unsearched(), last, self._oldest_first)
