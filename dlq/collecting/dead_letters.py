@@ -14,7 +14,7 @@ from dlq.entries import codec
 from dlq.entries.inserting import DeadLetter
 from dlq.entries.models import State
 from dlq.payloads import json_schema
-from dlq.payloads.decoding import Document, decode
+from dlq.payloads.decoding import Document, decode, may_need_schema
 from dlq.payloads.masking import secrets_in, shared_words
 from dlq.payloads.registry import URL_OPTION
 from dlq.search import digits
@@ -58,8 +58,9 @@ def _context(source: Source, arrival: Arrival, error: Error) -> Context:
     message = arrival.delivery.message
     document = decode(message, {})
     found = secrets_in(message, document, error, active_rules.masker())
-    if not document.maskable and source.readable_options.get(URL_OPTION.name):
-        found |= shared_words(message, error)
+    needs_schema = may_need_schema(message, document) and document.format != "json"
+    if needs_schema and source.readable_options.get(URL_OPTION.name):
+        found |= shared_words(message, document, error)
     return Context(found, data=_own_data(message, document))
 
 

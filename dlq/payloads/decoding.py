@@ -38,6 +38,7 @@ class Document(Struct, frozen=True, gc=False):
     problem: str = ""
     maskable: bool = True
     passing: bool = False  # the problem may go away by itself
+    unread: bytes = b""  # what only a Schema Registry could read, out of any gzip or base64
 
 
 def decode(message: Message, options: Mapping[str, str]) -> Document:
@@ -50,7 +51,12 @@ def decode(message: Message, options: Mapping[str, str]) -> Document:
         body = (frame.value or b"") + message.body if frame else message.body
         return _decode(body, _content_type(message), url, MOST_LAYERS)
     except Undecodable as error:
-        return Document("hex", problem=str(error), maskable=False, passing=isinstance(error, RegistryDown))
+        return _failed(Document("hex", problem=str(error), maskable=False), error)
+
+
+def _failed(document: Document, error: ValueError) -> Document:
+    unread = error.unread if isinstance(error, Undecodable) else b""
+    return replace(document, passing=isinstance(error, RegistryDown), unread=unread)
 
 
 def may_need_schema(message: Message, document: Document) -> bool:
@@ -188,8 +194,13 @@ def _framed(path: str, data: bytes, url: str) -> Document:
     if data.startswith(b"{") and (text := _text(data, "")):
         return recognise(text)
     if not url:
-        raise Undecodable("It is not text. If it is Avro or Protobuf, give the source a Schema Registry URL.")
-    kind, text = binary.with_schema(url, path, data)
+        raise Undecodable(
+            "It is not text. If it is Avro or Protobuf, give the source a Schema Registry URL.", data
+        )
+    try:
+        kind, text = binary.with_schema(url, path, data)
+    except RegistryDown as error:
+        raise RegistryDown(str(error), data) from None
     return recognise(text) if kind == "json" else Document(kind, "json", text)
 
 
@@ -210,7 +221,8 @@ def _cloud_event(document: Document, url: str, layers: int) -> Document:
             raise Undecodable(inner.problem)
     except ValueError as error:
         why = str(error) if isinstance(error, Undecodable) else "It is not base64."
-        problem, passing = f"Its data cannot be shown. {why}", isinstance(error, RegistryDown)
-        return Document("cloudevents", "json", document.text, problem, passing=passing)
+        return _failed(
+            Document("cloudevents", "json", document.text, f"Its data cannot be shown. {why}"), error
+        )
     event["data"] = msgspec.Raw(inner.text if inner.syntax == "json" else json.dumps(inner.text))
     return Document(f"cloudevents+{inner.format}", "json", msgspec.json.encode(event).decode())

@@ -116,12 +116,13 @@ def secrets_in(
                 collector.text(passage)
 
     found = masker.collect(mask_all)
-    return found | shared_words(message, error) if document.passing else found
+    return found | shared_words(message, document, error) if document.passing else found
 
 
-def shared_words(message: Message, error: Error | None) -> set[str]:
+def shared_words(message: Message, document: Document, error: Error | None) -> set[str]:
     """Return the words of an error that stand in its binary body. Without the schema, any of them could be a secret."""
-    return {word for word in _words(error) if word.encode(errors="replace") in (message.body or b"")}
+    body = document.unread or message.body or b""
+    return {word for word in _words(error) if word.encode(errors="replace") in body}
 
 
 def _words(error: Error | None) -> Iterable[str]:

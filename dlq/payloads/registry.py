@@ -28,6 +28,10 @@ _failures: dict[str, tuple[float, str]] = {}
 class Undecodable(ValueError):
     """The text says why, for a person, and holds nothing from the body."""
 
+    def __init__(self, why: str, unread: bytes = b"") -> None:
+        super().__init__(why)
+        self.unread = unread  # see `Document.unread`
+
 
 class RegistryDown(Undecodable):
     """The same bytes may decode later."""

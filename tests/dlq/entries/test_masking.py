@@ -1,6 +1,7 @@
 """A value that is masked anywhere in a message is masked in all that is derived from it, whenever it was stored."""
 
 import base64
+import gzip
 import json
 from uuid import uuid4
 
@@ -151,18 +152,31 @@ FRAME = b"\0\0\0\0\1"
 IN_CLOUD_EVENT = {"specversion": "1.0", "data_base64": base64.b64encode(FRAME + AVRO).decode()}
 
 
-@pytest.mark.parametrize(
-    "message",
-    [
-        Message(AVRO, headers=[Header("__value_schema_id", FRAME)]),
-        Message(json.dumps(IN_CLOUD_EVENT).encode()),
-    ],
-    ids=["schema in a header", "cloud event"],
-)
+NEED_A_SCHEMA = {
+    "framed": Message(FRAME + AVRO),
+    "gzip": Message(gzip.compress(FRAME + AVRO)),
+    "schema in a header": Message(AVRO, headers=[Header("__value_schema_id", FRAME)]),
+    "cloud event": Message(json.dumps(IN_CLOUD_EVENT).encode()),
+}
+
+
+@pytest.mark.parametrize("name", NEED_A_SCHEMA)
+def test_the_words_of_a_body_are_masked_while_its_schema_is_unknown(api, push, http_service, name):
+    http_service.answer = lambda *_: 503
+    Source.objects.update(credentials=with_registry(http_service))
+    store(Source.objects.get(), [Arrival(Delivery(NEED_A_SCHEMA[name]), FailureInfo(error=Error(**ERROR)))])
+    assert Group.objects.get().title == TITLE and SECRET not in api("GET", "entries").text
+
+
+def with_registry(server):
+    return encrypt({"url": server.url, "options": {"schema_registry_url": f"{server.url}/{uuid4()}"}})
+
+
+@pytest.mark.parametrize("name", ["schema in a header", "cloud event"])
 def test_a_secret_that_only_a_schema_shows_is_masked_though_the_body_starts_like_text(
-    api, push, http_service, message
+    api, push, http_service, name
 ):
-    fields = [{"name": name, "type": "string"} for name in ("order", "api_token")]
+    fields = [{"name": each, "type": "string"} for each in ("order", "api_token")]
 
     def answer(handler, request):
         handler.send_response(200)
@@ -170,11 +184,10 @@ def test_a_secret_that_only_a_schema_shows_is_masked_though_the_body_starts_like
         schema = json.dumps({"type": "record", "name": "Order", "fields": fields})
         handler.wfile.write(json.dumps({"schema": schema}).encode())
 
-    source, http_service.answer = Source.objects.get(), answer
-    store(source, [Arrival(Delivery(message), FailureInfo(error=Error(**ERROR)))])
+    http_service.answer = answer
+    store(Source.objects.get(), [Arrival(Delivery(NEED_A_SCHEMA[name]), FailureInfo(error=Error(**ERROR)))])
     assert SECRET in api("GET", "entries").text  # nothing says yet that it is a secret
-    options = {"schema_registry_url": f"{http_service.url}/{uuid4()}"}
-    Source.objects.update(credentials=encrypt({"url": source.url, "options": options}))
+    Source.objects.update(credentials=with_registry(http_service))
     assert "with [masked] for" in api("GET", "entries").text
 
 
