@@ -133,10 +133,15 @@ def test_behind_a_full_pool_the_direct_connection_is_asked(pooled, servers, sett
     assert value(pooled(), "SELECT 1 FROM pg_sleep(0.8)") == 1
 
 
-def test_a_silent_pool_is_given_up_in_the_end(pooled, monkeypatch):
+@pytest.mark.parametrize("second_connection", [{}, {"dbname": "refused"}])
+def test_a_pool_that_says_nothing_of_its_server_is_given_up_in_the_end(
+    pooled, monkeypatch, second_connection
+):
     monkeypatch.setattr(watched, "LONGEST_DOUBT_SECONDS", 0)
+    connection = pooled()
+    connection.connection.parameters |= second_connection
     with pytest.raises(psycopg.OperationalError, match="does not answer"):
-        value(pooled(), "SELECT pg_sleep(60)")
+        value(connection, "SELECT pg_sleep(60)")
 
 
 @pytest.mark.parametrize(

@@ -182,6 +182,7 @@ def test_only_transaction_mode_needs_a_direct_connection_and_the_doctor_says_so(
 def test_an_open_status_page_says_that_the_database_hangs_and_then_that_it_is_back(company, visitor):
     with company.proxy(strips=True):
         log_in(visitor, company, "/status/")
+        company.token("admin")  # A hung database could not store it.
         with company.hung_database(), ThreadPoolExecutor(40) as callers:
             calls = [callers.submit(company.api, "GET", "sources", timeout=120) for _ in range(40)]
             expect(visitor.get_by_text("Database is not healthy")).to_be_visible(timeout=90_000)

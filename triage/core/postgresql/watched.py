@@ -69,20 +69,20 @@ class WatchedConnection(psycopg.Connection[Any]):
 
     def _give_up_unless_server_answers(self, silent_seconds: float) -> None:
         problem = NO_SESSION if self.is_pooled else NO_ANSWER
-        if self.server_started_at is None:
-            _failing[_address(self.parameters)] = time.monotonic() + FAIL_FAST_SECONDS, problem
-        else:
+        if self.server_started_at is not None:
             answers = self._server_answers(self.parameters)
             if answers is None and self.direct_parameters:
                 answers = self._server_answers(self.direct_parameters)
             if answers or (answers is None and silent_seconds < LONGEST_DOUBT_SECONDS):
                 return
             problem = problem if answers is None else NO_ANSWER
+        if self.server_started_at is None or self.is_pooled:
+            _failing[_address(self.parameters)] = time.monotonic() + FAIL_FAST_SECONDS, problem
         self.pgconn.finish()
         raise ConnectionTimeout(problem)
 
     def _server_answers(self, parameters: dict[str, Any]) -> bool | None:
-        """Say whether this connection's server answers at that address, or None if a pooler there may be full."""
+        """Say whether this connection's server answers at that address, or None if a pooler does not tell."""
         try:
             with self.open(**parameters, autocommit=True) as other:
                 other.is_pooled = self.is_pooled
@@ -90,7 +90,8 @@ class WatchedConnection(psycopg.Connection[Any]):
         except ConnectionTimeout as error:
             return None if str(error) == NO_SESSION else False
         except psycopg.OperationalError:
-            return True  # "Too many clients" is an answer.
+            # "Too many clients" is an answer. A pooler also refuses clients once its server has hung for a while.
+            return None if self.is_pooled else True
         return bool(started_at == self.server_started_at)
 
 
