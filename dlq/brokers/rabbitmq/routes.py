@@ -78,7 +78,10 @@ def reaches_one_queue(exchange: str) -> bool:
     return not exchange or exchange.startswith(REQUEUE_EXCHANGE)
 
 
-def bind_own_exchange(wire: AmqpConnection, queue: str) -> None:
+def prepare(wire: AmqpConnection, queue: str, exchange: str | None) -> str:
+    """Make sure that the exchange leads to the queue. Returns the exchange's name."""
+    if exchange is not None:
+        return exchange
     own = own_exchange(queue)
     try:
         # Deleting the queue removes the binding, and with it the exchange.
@@ -86,11 +89,4 @@ def bind_own_exchange(wire: AmqpConnection, queue: str) -> None:
         wire.call(spec.Queue.Bind(queue=queue, exchange=own))
     except Closed as error:
         raise permitted(error, ADVICE) from error
-
-
-def own_exchange_exists(wire: AmqpConnection, queue: str) -> bool:
-    try:
-        wire.call(spec.Exchange.Declare(exchange=own_exchange(queue), passive=True))
-    except Closed:
-        return False
-    return True
+    return own

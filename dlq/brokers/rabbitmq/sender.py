@@ -67,7 +67,6 @@ class QueueSender(Sender):
         self._wire: AmqpConnection | None = None
         self._published = 0
         self._proven: dict[str, int] = {}  # per exchange, a body size that the broker is known to take
-        self._bound: set[str] = set()  # the queues that this connection has bound our exchange to
         self._before: dict[str, Any] = {}  # each queue as it was before this batch
 
     def send(self, batch: Sequence[Outgoing]) -> list[Result]:
@@ -112,7 +111,6 @@ class QueueSender(Sender):
         if not self._wire:
             self._wire = self._endpoint.open(deadline)
             self._proven.clear()
-            self._bound.clear()  # A restart keeps our exchange, but not its binding to a transient queue.
         self._wire.deadline = deadline
         return self._wire
 
@@ -141,18 +139,11 @@ class QueueSender(Sender):
     def _prepare(self, wire: AmqpConnection, queue: str, exchange: str | None) -> str | Result:
         try:
             self._before[queue] = look(wire, queue)
-            return self._own_exchange(wire, queue) if exchange is None else exchange
+            return routes.prepare(wire, queue, exchange)
         except ConnectionLost:
             raise
         except BrokerError as error:
             return Result("refused", str(error), harmless=isinstance(error, Missing))
-
-    def _own_exchange(self, wire: AmqpConnection, queue: str) -> str:
-        """Return our exchange for a queue. Binding writes to the cluster's store, so not every batch does it."""
-        if not (queue in self._bound and routes.own_exchange_exists(wire, queue)):
-            routes.bind_own_exchange(wire, queue)
-            self._bound.add(queue)
-        return routes.own_exchange(queue)
 
     def _publication(
         self, wire: AmqpConnection, place: int, exchange: str, key: str, item: Outgoing
@@ -219,8 +210,6 @@ class QueueSender(Sender):
                 if each := pending.pop(number, None):
                     taken = _SENT if isinstance(answer, spec.Basic.Ack) else _NACKED
                     results[each.place] = _RETURNED if each.returned else taken
-                    if each.returned:
-                        self._bound.discard(each.queue)
                     proven = self._proven.get(each.exchange, _SMALL_BODY)
                     self._proven[each.exchange] = max(proven, len(each.body))
 

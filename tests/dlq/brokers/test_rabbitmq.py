@@ -98,21 +98,6 @@ def test_a_returned_message_is_refused_among_those_that_were_routed(rig):
     assert outcomes(sent(rig.broker(route="original-exchange"), batch)) == ["sent", "sent", "refused", "sent"]
 
 
-def test_a_sender_binds_its_exchange_again_if_it_has_outlasted_the_binding(rig):
-    def lose_binding():  # as a restart does to a queue that is not durable
-        rig.channel.exchange_delete(own := f"triage.requeue.{rig.origin}")
-        rig.channel.exchange_declare(own, "fanout", durable=True, auto_delete=True)
-
-    with closing(rig.broker().sender()) as sender:
-        results = sender.send([fresh(rig.origin)])
-        lose_binding()
-        sender.close()
-        results += sender.send([fresh(rig.origin)])
-        lose_binding()
-        results += sender.send([fresh(rig.origin)]) + sender.send([fresh(rig.origin)])
-    assert outcomes(results) == ["sent", "sent", "refused", "sent"]
-
-
 def full_queue(rig, length):
     arguments = {"x-max-length": length, "x-overflow": "reject-publish"}
     return rig.channel.queue_declare(unique("full"), durable=True, arguments=arguments).method.queue
