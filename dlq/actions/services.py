@@ -27,7 +27,7 @@ from dlq.sources import queries as source_queries
 from triage.access import audit
 from triage.access.roles import Actor, Role
 from triage.access.scope import EVERYTHING
-from triage.core import sql
+from triage.core import amounts, sql
 from triage.core.problems import Problem, invalid
 
 
@@ -229,7 +229,7 @@ def doubt_restored_entries(actor: Actor, restored_at: datetime, **signal: Any) -
             Action.objects.filter(pk=action.pk).update(wake_at=Now())
         elif action.active and action.read < action.total:
             marking = action
-    # An action leaves out entries that change meanwhile, so this ends only when a fresh look finds none.
+    # Entries can be imported or reopened meanwhile, so this ends only when a fresh look finds none.
     while marking := marking or _start_marking(actor, restored_at):
         claiming.claim_next(marking)
         if marking.read < marking.total:
@@ -240,7 +240,7 @@ def doubt_restored_entries(actor: Actor, restored_at: datetime, **signal: Any) -
 
 def _start_marking(actor: Actor, restored_at: datetime) -> Action | None:
     note = (
-        f"This database was restored from a backup (noticed {restored_at:%Y-%m-%d %H:%M} UTC). "
+        f"This database was restored from a backup (noticed {amounts.clock_time(restored_at, year=True)}). "
         "The original may have sent this entry after the backup was made."
     )
     request = ActionRequest(action=Kind.MARK_UNKNOWN, note=note)

@@ -16,7 +16,6 @@ from dlq.entries.models import State
 from dlq.payloads import json_schema
 from dlq.payloads.decoding import Document, decode, may_need_schema
 from dlq.payloads.masking import secrets_in, shared_words
-from dlq.payloads.registry import URL_OPTION
 from dlq.search import digits
 from dlq.sources.models import Source
 from dlq.wire.message import FailureInfo, Message
@@ -46,20 +45,20 @@ def prepare(
     errors = [_reason(source, arrival) for arrival in arrivals]
     times = [clock.clamp(arrival.info.failed_at or arrival.delivery.arrived_at, now) for arrival in arrivals]
     places = find_or_create_groups(
-        errors, times, f"source {source.name}", lambda at: _context(source, arrivals[at], errors[at])
+        errors, times, f"source {source.name}", lambda at: _context(arrivals[at], errors[at])
     )
     letters = [_letter(source, *parts) for parts in zip(arrivals, errors, times, places, strict=True)]
     digits.prepare(letters)
     return letters
 
 
-def _context(source: Source, arrival: Arrival, error: Error) -> Context:
+def _context(arrival: Arrival, error: Error) -> Context:
     """Gather what grouping needs to know of a message. It never waits for a schema registry."""
     message = arrival.delivery.message
     document = decode(message, {})
     found = secrets_in(message, document, error, active_rules.masker())
-    needs_schema = may_need_schema(message, document) and document.format != "json"
-    if needs_schema and source.readable_options.get(URL_OPTION.name):
+    # Even with no registry, since one may be given later and the title stays.
+    if may_need_schema(message, document) and document.format != "json":
         found |= shared_words(message, document, error)
     return Context(found, data=_own_data(message, document))
 

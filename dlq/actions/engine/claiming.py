@@ -1,7 +1,7 @@
 """Working through a selection: claiming its entries for sending, or changing them on the spot."""
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from django.db.models import Q
 from django.utils import timezone
@@ -29,6 +29,8 @@ def claim_next(action: Action) -> None:
     query = "SELECT entry_ids[%s:%s], frozen_at FROM dlq_selection WHERE id = %s"
     ((ids, frozen_at),) = sql.binary_rows(query, [action.read + 1, end, action.selection_id])
     sql.lock("claiming entries")  # or two actions that overlap could deadlock
+    if kind == Kind.MARK_UNKNOWN:  # It must miss none, even if the original's clock was ahead of ours.
+        frozen_at = datetime.max.replace(tzinfo=UTC)
     if kind in MOVES:
         taken = transitions.move_unchanged(MOVES[kind], ids, frozen_at, action.pk)
     else:

@@ -1,6 +1,9 @@
 """An ordinary slip neither loses nor misdirects a message."""
 
+from datetime import timedelta
+
 import pytest
+from django.utils import timezone
 
 from dlq.actions import queries, services
 from dlq.actions.engine import claiming
@@ -148,6 +151,13 @@ def test_going_live_keeps_its_progress_and_sends_nothing_until_all_is_marked(
     assert restores.go_live(engine.ADMIN) == 0
     assert not restores.is_inert() and states() == ["unknown"] * 6
     assert (engine.work(meanwhile).state, http_service.requests) == ("cancelled", [])
+
+
+def test_going_live_marks_entries_from_a_server_whose_clock_was_ahead(source):
+    engine.push({"body": "x"})
+    Entry.objects.update(changed_at=timezone.now() + timedelta(hours=1))
+    restores.make_inert(engine.ADMIN)
+    assert (restores.go_live(engine.ADMIN), states()) == (0, ["unknown"])
 
 
 def test_an_entry_that_has_changed_since_the_preview_is_left_out(source, http_service):
