@@ -19,10 +19,10 @@ def check_selection(actor: Actor, selection: Selection) -> None:
         return
     for source in source_queries.sources(EVERYTHING).filter(id__in=selection.source_ids, pushed=False):
         if name := selection.to or selection.sources[str(source.pk)]["requeue_to"]:
-            check(actor, source, [name], "to")
+            check_destinations(actor, source, [name], "to")
 
 
-def check(actor: Actor, source: Source, names: Collection[str], field: str) -> None:
+def check_destinations(actor: Actor, source: Source, names: Collection[str], field: str) -> None:
     """Refuse queues that a source outside the actor's teams collects from or sends to, and this one does not.
 
     One broker can have many addresses, so every source of the same kind of broker counts.

@@ -74,7 +74,7 @@ def push(items: Sequence[PushedEntry], actor: Actor = COMMAND_LINE) -> Stored:
 def check_origins(actor: Actor, source: Source, arrivals: Sequence[Arrival]) -> None:
     """Refuse a team's entries whose origin is another team's queue, where a requeue would then send them."""
     if not (actor.has(Role.INGEST) or source.pushed):
-        redirects.check(actor, source, {each.info.origin for each in arrivals} - {""}, "origin")
+        redirects.check_destinations(actor, source, {each.info.origin for each in arrivals} - {""}, "origin")
 
 
 class TooLarge(ValueError):

@@ -21,7 +21,7 @@ _FIRST_OF_A_GROUP = 3
 # Their bodies are read smallest first, so that a few large ones cannot use up what a page may read.
 _REVISIONS = f"""
     SELECT entry_id, source_id, event_ids, number, size, key, packed, fingerprint_id,
-           CASE WHEN total <= %(most)s THEN body END
+           CASE WHEN total <= %(max_bytes)s THEN body END
     FROM (
         SELECT *, sum(size) OVER (ORDER BY size, entry_id, number) AS total FROM (
             SELECT r.*, e.source_id, coalesce(octet_length(r.body), 0) AS size,
@@ -35,8 +35,8 @@ _REVISIONS = f"""
 
 
 def register() -> None:
-    masking.RELATED_TO_EVENTS[__name__] = _of_explained_entries
-    masking.RELATED_TO_GROUPS[__name__] = _of_first_entries
+    masking.RELATED_TO_EVENTS[__name__] = _secrets_of_explained_entries
+    masking.RELATED_TO_GROUPS[__name__] = _secrets_of_first_entries
 
 
 def masker_of(entry: Entry) -> Masker:
@@ -46,28 +46,28 @@ def masker_of(entry: Entry) -> Masker:
 
 
 def secrets_of(
-    entry_ids: Collection[int], masker: Masker, most: int = 2**62, decoded: Decoded | None = None
+    entry_ids: Collection[int], masker: Masker, max_bytes: int = 2**62, decoded: Decoded | None = None
 ) -> dict[int, set[str]]:
-    """Return each entry's secrets. Once bodies of `most` bytes have been read, larger entries are left out.
+    """Return each entry's secrets. Once bodies of `max_bytes` bytes have been read, larger entries are left out.
 
     What is read is added to `decoded`, for a caller that goes on to show it.
     """
     found: defaultdict[int, set[str]] = defaultdict(set)
     if not entry_ids:
         return {}
-    rows = sql.binary_rows(_REVISIONS, {"ids": sql.id_array(entry_ids), "most": most})
+    rows = sql.binary_rows(_REVISIONS, {"ids": sql.id_array(entry_ids), "max_bytes": max_bytes})
     options = cache(lambda: _options_of({row[1] for row in rows}))  # Few bodies need a Schema Registry.
     events = error_queries.events(EVERYTHING).in_bulk({event_id for row in rows for event_id in row[2]})
     unread = set()
     for entry_id, source_id, event_ids, number, size, key, packed, fingerprint_id, body in rows:
-        if size and (body is None or most <= 0):
+        if size and (body is None or max_bytes <= 0):
             unread.add(entry_id)
             continue
         message, info = codec.unpack(body, key, packed, fingerprint_id)
         document = decode(message, {})
         if may_need_schema(message, document) and (own := options().get(source_id)):
             document = decode(message, own)
-        most -= len(document.text)
+        max_bytes -= len(document.text)
         if decoded is not None:
             decoded[entry_id, number] = message, document
         borrowed = [events[each].report for each in event_ids if each in events]
@@ -85,7 +85,9 @@ def _options_of(source_ids: Collection[int]) -> dict[int, dict[str, str]]:
     }
 
 
-def _of_explained_entries(event_ids: Sequence[int], masker: Masker, most: int) -> dict[int, set[str] | None]:
+def _secrets_of_explained_entries(
+    event_ids: Sequence[int], masker: Masker, max_bytes: int
+) -> dict[int, set[str] | None]:
     """Return, for each event, the secrets of the entry that it explains, which it may quote."""
     links = (
         error_queries.explanations()
@@ -94,11 +96,11 @@ def _of_explained_entries(event_ids: Sequence[int], masker: Masker, most: int) -
         .distinct("event_id")
     )
     entries = dict(links.values_list("event_id", "entry_id"))
-    found = secrets_of(set(entries.values()), masker, most)
+    found = secrets_of(set(entries.values()), masker, max_bytes)
     return {event_id: found.get(entry_id) for event_id, entry_id in entries.items()}
 
 
-def _of_first_entries(group_id: int, masker: Masker) -> set[str]:
+def _secrets_of_first_entries(group_id: int, masker: Masker) -> set[str]:
     # `+ 0` keeps the planner on the group's index, and from walking all entries by id.
     query = "SELECT id FROM dlq_entry WHERE group_id = %s ORDER BY id + 0 LIMIT %s"
     ids = [entry_id for (entry_id,) in sql.rows(query, [group_id, _FIRST_OF_A_GROUP])]

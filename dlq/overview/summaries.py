@@ -55,7 +55,7 @@ def is_arriving(group: Group) -> bool:
 
 
 def next_step(group: Group) -> str:
-    """Suggest "runbook", "skip" or "requeue". A requeue would only bounce if it is invalid or still happening."""
+    """Suggest "runbook", "skip" or "requeue". What is invalid or still failing would bounce if requeued."""
     if is_arriving(group) or group.error_class == ErrorClass.VALIDATION:
         return "runbook"
     return "skip" if group.error_class in _USUALLY_SKIPPED else "requeue"

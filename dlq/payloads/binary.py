@@ -62,7 +62,7 @@ def _plain(value: Any, depth: int, allowance: Iterator[int]) -> Any:
     return value if value is None or isinstance(value, str | int | float) else str(value)
 
 
-def messagepack(data: bytes) -> str:
+def decode_messagepack(data: bytes) -> str:
     try:
         value = msgspec.msgpack.decode(data)
     except MISMATCH:
@@ -79,7 +79,7 @@ def schema_address(frame: bytes) -> tuple[str, bytes] | None:
     return None
 
 
-def with_schema(url: str, path: str, data: bytes) -> tuple[str, str]:
+def decode_with_schema(url: str, path: str, data: bytes) -> tuple[str, str]:
     """Return the format and the JSON text."""
     kind = registry.fetch(url, path).kind
     try:
@@ -176,7 +176,7 @@ def _built_in(name: str) -> FileDescriptorProto:
 
 
 def read_protobuf(url: str, path: str, data: bytes) -> tuple[bytes, Any]:
-    """Return the positions, level by level, of a message's type in the schema's file, and the message after them."""
+    """Return the bytes that name the message's type in the schema's file, and the message after them."""
     file, stream = _protobuf_file(url, path), io.BytesIO(data)
     read: Callable[[], int] = BinaryDecoder(stream).read_long  # type: ignore[no-untyped-call]
     first, *rest = [read() for _ in range(read())] or [0]
@@ -196,7 +196,7 @@ def protobuf_fields(message: Any) -> dict[str, Any]:
     )
 
 
-def bare_protobuf(data: bytes) -> str:
+def decode_schemaless_protobuf(data: bytes) -> str:
     """Return fields by number, for a body whose schema is not known."""
     try:
         return as_json(_numbered(data, depth=8))

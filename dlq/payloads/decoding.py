@@ -175,12 +175,12 @@ def _binary(data: bytes, declared: str, url: str) -> Document:
     if address := binary.schema_address(data):
         return _framed(*address, url)
     if "msgpack" in declared:
-        return Document("msgpack", "json", binary.messagepack(data))
+        return Document("msgpack", "json", binary.decode_messagepack(data))
     try:
         if data[:1] and data[0] in _MESSAGEPACK_STARTS and "protobuf" not in declared:
-            return Document("msgpack", "json", binary.messagepack(data))
+            return Document("msgpack", "json", binary.decode_messagepack(data))
         problem = "Without a schema its fields have no names, so it cannot be masked."
-        return Document("protobuf", "json", binary.bare_protobuf(data), problem, maskable=False)
+        return Document("protobuf", "json", binary.decode_schemaless_protobuf(data), problem, maskable=False)
     except Undecodable:
         if "protobuf" in declared:
             raise
@@ -198,7 +198,7 @@ def _framed(path: str, data: bytes, url: str) -> Document:
             "It is not text. If it is Avro or Protobuf, give the source a Schema Registry URL.", data
         )
     try:
-        kind, text = binary.with_schema(url, path, data)
+        kind, text = binary.decode_with_schema(url, path, data)
     except RegistryDown as error:
         raise RegistryDown(str(error), data) from None
     return recognise(text) if kind == "json" else Document(kind, "json", text)

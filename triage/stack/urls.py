@@ -1,3 +1,5 @@
+"""The addresses of the health checks, the status page and declaring a copy live."""
+
 from django.urls import path
 
 from triage.stack import views

@@ -32,18 +32,18 @@ class BrowsingWatcher(Watcher):
 
 def survey(management: Management, name: str, first: bool) -> Survey:
     queue = management.queue(name)
-    dropping = _dropping(queue, management.settings(queue.address))
+    dropping = _drop_warning(queue, management.settings(queue.address))
     ring = f"{queue.name} keeps only its last {queue.ring_size:,} messages." if queue.ring_size > 0 else ""
     return Survey(
         frozenset({f"artemis {management.node_id()} {queue.name}"}),
         consumers=queue.consumer_count,
-        risks=tuple(filter(None, (*_work_queue(management, queue), dropping))) if first else (),
+        risks=tuple(filter(None, (*_work_queue_warnings(management, queue), dropping))) if first else (),
         loss_warning=ring or dropping,
     )
 
 
-def _dropping(queue: Queue, settings: Settings) -> str:
-    """Say so if collecting could lose a message. No client can keep a broken connection from being counted."""
+def _drop_warning(queue: Queue, settings: Settings) -> str:
+    """Say so if collecting could lose a message. Artemis can count a broken connection as a delivery."""
     if settings.max_delivery_attempts < 0 or settings.dead_letter_address:
         return ""
     return (
@@ -52,7 +52,7 @@ def _dropping(queue: Queue, settings: Settings) -> str:
     )
 
 
-def _work_queue(management: Management, queue: Queue) -> Iterator[str]:
+def _work_queue_warnings(management: Management, queue: Queue) -> Iterator[str]:
     settings = management.settings(queue.address)
     if named_for_dead_letters(queue.name) or queue.address in (
         settings.dead_letter_address,

@@ -1,4 +1,4 @@
-"""A watched source's samples, and taking a source over or handing it back."""
+"""A watched source's samples, and switching a source between watching and collecting."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ from triage.ui import refusals, stale_forms
 @requires(Role.VIEWER)
 @never_cache
 def sample(request: HttpRequest, name: str) -> HttpResponse:
-    """Show a free sample, or the price of one. A POST pays it."""
+    """Show sample messages. If reading them has side effects, name those, and read only on a POST."""
     source = queries.named(actor_of(request).scope, name)
     context: dict[str, Any] = {"source": source, "size": samples.SIZE}
     try:

@@ -29,6 +29,6 @@ def test_another_teams_queue_is_known_in_each_spelling(api, team, member, ours, 
     source = Source.objects.get(name="orders-dlq")
     team("shop", source)
     ana = member("ana", shop="operator").user.actor
-    redirects.check(ana, source, [name.lower().replace("payments", "orders")], "to")
+    redirects.check_destinations(ana, source, [name.lower().replace("payments", "orders")], "to")
     with pytest.raises(Problem, match="not your team's queue"):
-        redirects.check(ana, source, [name], "to")
+        redirects.check_destinations(ana, source, [name], "to")

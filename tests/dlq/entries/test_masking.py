@@ -169,7 +169,9 @@ def test_the_words_of_a_body_are_masked_while_its_schema_is_unknown(api, push, h
 
 
 def test_a_title_keeps_no_word_of_a_body_whose_registry_is_not_given_yet(push):
-    store(Source.objects.get(), [Arrival(Delivery(NEED_A_SCHEMA["framed"]), FailureInfo(error=Error(**ERROR)))])
+    store(
+        Source.objects.get(), [Arrival(Delivery(NEED_A_SCHEMA["framed"]), FailureInfo(error=Error(**ERROR)))]
+    )
     assert Group.objects.get().title == TITLE
 
 
