@@ -105,6 +105,8 @@ def test_a_full_disk_refuses_intake_and_leaves_messages_at_the_broker(
     stack, rig = small_stack, rabbitmq_classic_rig
     desk, bodies = Desk(stack, rig.source()), {b"%d" % n + bytes(500) for n in range(300)}
     stored = "SELECT body FROM dlq_revision WHERE key IS NULL"
+    # A collector that starts on a full disk cannot subscribe, and so never holds a message.
+    wait_for(lambda: query(stack, "SELECT id FROM dlq_subscription"), what="the collector's subscription")
     with Ledger(Intakes(stack, http_service.url)).sending(1) as ledger:
         ledger.wait_until_each_says(200, 201)
         # On a full disk, PostgreSQL may be unable to open a new connection.
