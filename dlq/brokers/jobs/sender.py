@@ -100,7 +100,7 @@ class JobSender(Sender):
         except BrokerError as error:
             return [Result("refused", f"Not sent. {error}")] * len(batch)
         planned = [self._plan(each, problems[each.destination]) for each in batch]
-        return self._explained(batch, sending.run(self._link, planned, deadline, _result))
+        return self._explained(batch, self._run(planned, deadline))
 
     def close(self) -> None:
         self._link.close()
@@ -133,6 +133,22 @@ class JobSender(Sender):
             *(failure.name, repr(failure.score), int(outgoing.may_restore)),
             *(failure.id, broker.job_prefix and broker.job_prefix + failure.id, outgoing.attempt, *arguments),
         )
+
+    def _run(self, planned: Sequence[Command | Result], deadline: float) -> list[Result]:
+        """Run the script for each job, and again for one that it refused if a later job was sent.
+
+        A flow's parent is refused until its child is retried, and may have been collected before that child.
+        """
+        results: dict[int, Result] = {}
+        due = list(range(len(planned)))
+        while due:
+            answers = sending.run(self._link, [planned[at] for at in due], deadline, _result)
+            results.update(zip(due, answers, strict=True))
+            if time.monotonic() > deadline:
+                break
+            last_sent = max((at for at in due if results[at].outcome == "sent"), default=0)
+            due = [at for at in due if at < last_sent and results[at].harmless and results[at] is not _GONE]
+        return list(results.values())
 
     def _explained(self, batch: Sequence[Outgoing], results: list[Result]) -> list[Result]:
         """Add why the jobs that are gone have left. If that cannot be asked, the collector will say."""

@@ -262,6 +262,28 @@ def test_a_bullmq_flow_completes_once_its_child_is_requeued(shop_for, bullmq_rig
     assert rig.run("queue.getJobState(it)", parent) == "completed"
 
 
+def test_bullmq_parents_that_seem_to_have_failed_before_their_child_are_requeued_with_it(
+    shop_for, bullmq_rig
+):
+    shop = shop_for(rig := bullmq_rig)
+    names, flow = ["child", "parent", "grandparent"], None
+    for name in names:
+        options = {"jobId": name} | ({"failParentOnFailure": True} if name != "grandparent" else {})
+        job = {"name": name, "queueName": rig.queue, "data": [name], "opts": options}
+        flow = job | ({"children": [flow]} if flow else {})
+    rig.run("void await flows.add(it)", flow)
+    shop.ran(fail=True)
+    # Failures of one millisecond are in the order of their ids, and workers' clocks differ.
+    last = rig.client.zscore(rig.failed_key, "grandparent")
+    for name, at in [("parent", int(last) + 1), ("child", int(last) + 2)]:
+        rig.client.zadd(rig.failed_key, {name: at}, xx=True)
+        rig.client.hset(f"bull:{rig.queue}:{name}", "finishedOn", at)
+    assert shop.collect() == ["open"] * 3
+    shop.act()
+    assert shop.states() == ["requeued"] * 3
+    assert shop.ran() == [[name] for name in names]
+
+
 def test_a_bullmq_retry_keeps_the_jobs_bytes_and_priority_and_waits_out_a_pause(shop_for, bullmq_rig):
     shop = shop_for(rig := bullmq_rig)
     rig.run(
