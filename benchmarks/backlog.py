@@ -9,7 +9,7 @@ from benchmarks.clients import Kafka
 from benchmarks.measuring import memory, settle
 from tests.servers.stack import Stack
 
-_REST_SECONDS = 15
+_REST_SECONDS = 35  # Each role notices within 20 s that it is idle, and then gives memory back.
 
 
 def run(sizes: Sequence[int]) -> None:
