@@ -1,71 +1,26 @@
 """Retrying BullMQ's and Sidekiq's jobs in place, and what others do to them meanwhile. Real workers run them."""
 
-import json
-import os
 import shlex
-import subprocess
 from contextlib import closing
 
 import pytest
-from django.utils import timezone
 
 from dlq import brokers
 from dlq.actions.engine import settling
 from dlq.actions.models import Attempt
 from dlq.brokers.permissions import PURPOSES
-from dlq.collecting.deliveries import Deliveries
 from dlq.entries.models import Entry
-from dlq.sources import services, switches
-from dlq.sources import settings as source_settings
+from dlq.sources import switches
 from dlq.testing.rigs import unique, wait_for
 from dlq.testing.sending import checked, collected, consumed, outcomes, outgoing, sent
-from tests.dlq.engine import ADMIN, dying, request, work
-from tests.servers.jobs import SIDEKIQ_APP
+from tests.dlq.actions.in_place.shop import last_reason
+from tests.dlq.engine import ADMIN, dying, work
 from tests.servers.relay import Relay
-
-
-class Shop:
-    """A source whose collector and worker take their turns when the test says."""
-
-    def __init__(self, rig, **settings):
-        self.rig = rig
-        self.source = services.save(ADMIN, source_settings.parse(rig.source(watch_seconds=0, **settings)))
-        self.receiver, self.deliveries = self.source.broker.receiver(), Deliveries(self.source)
-
-    def collect(self):
-        """Return the state of each entry afterwards, with why its job is gone."""
-        while (batch := self.receiver.fetch(100, 0)) or self.receiver.departures():
-            self.deliveries.store(batch, timezone.now())
-            self.receiver.acknowledge(batch)
-            self.deliveries.note(self.receiver.departures())
-            self.receiver.forget(self.receiver.departures())
-        return self.states()
-
-    def states(self):
-        return [f"{entry.state} {entry.gone}".strip() for entry in Entry.objects.order_by("pk")]
-
-    def ask(self, kind="requeue", **settings):
-        chosen = {} if "ids" in settings else {"filter": {"source": "orders"}}
-        return request(kind, ramp=False, **chosen, **settings)
-
-    def act(self, kind="requeue", **settings):
-        return work(self.ask(kind, **settings))
-
-    def ran(self, fail=False):
-        return [data for data, _ in self.rig.work(100, fail)]
 
 
 @pytest.fixture(params=["bullmq_rig", "sidekiq_rig"])
 def rig(request):
     return request.getfixturevalue(request.param)
-
-
-@pytest.fixture
-def shop_for(db):
-    shops = []
-    yield lambda rig, **settings: shops.append(Shop(rig, **settings)) or shops[-1]
-    for shop in shops:
-        shop.receiver.close()
 
 
 @pytest.fixture
@@ -75,10 +30,6 @@ def shop(shop_for, rig):
     rig.fail([[{"amount": "5"}]])
     assert shop.collect() == ["open"]
     return shop
-
-
-def last_reason():
-    return Attempt.objects.latest("started_at").reason
 
 
 def test_an_entry_has_the_jobs_error_and_frames_and_leaves_the_job_there(shop, api):
@@ -234,120 +185,3 @@ def test_exactly_what_the_permission_check_prints_is_enough_and_less_changes_not
     [result] = sent(broker, [attempt])
     assert (result.outcome, len(rig.take(1))) == ("sent", 1)
     assert consumed(broker, rig.origin, [result.position], [])
-
-
-def test_a_sidekiq_job_can_go_to_another_queue_and_bounces_from_there(shop_for, sidekiq_rig):
-    shop = shop_for(rig := sidekiq_rig)
-    rig.fail([[2**70]])
-    shop.collect()
-    rig.client.sadd("queues", "slow")
-    shop.act(to="slow")
-    assert [data for data, _ in rig.run("work('slow', 1, true)")] == [[2**70]]
-    assert (shop.collect(), Attempt.objects.get().outcome) == (["open"], "bounced")
-
-
-@pytest.mark.parametrize("options", [{}, {"failParentOnFailure": True}])
-def test_a_bullmq_flow_completes_once_its_child_is_requeued(shop_for, bullmq_rig, options):
-    shop = shop_for(rig := bullmq_rig)
-    child = {"name": "child", "queueName": rig.queue, "data": ["child"], "opts": options}
-    flow = {"name": "parent", "queueName": rig.queue, "data": ["parent"], "children": [child]}
-    parent = rig.run("(await flows.add(it)).job.id", flow)
-    assert shop.ran(fail=True) == [["child"]]
-    assert shop.collect() == ["open"] * (1 + len(options))
-    if options:
-        shop.act(ids=[Entry.objects.get(revisions__message_id=parent).pk])
-        assert "Children of this job" in last_reason()
-    shop.act()
-    assert shop.ran() == [["child"], ["parent"]]
-    assert rig.run("queue.getJobState(it)", parent) == "completed"
-
-
-def test_bullmq_parents_that_seem_to_have_failed_before_their_child_are_requeued_with_it(
-    shop_for, bullmq_rig
-):
-    shop = shop_for(rig := bullmq_rig)
-    names, flow = ["child", "parent", "grandparent"], None
-    for name in names:
-        options = {"jobId": name} | ({"failParentOnFailure": True} if name != "grandparent" else {})
-        job = {"name": name, "queueName": rig.queue, "data": [name], "opts": options}
-        flow = job | ({"children": [flow]} if flow else {})
-    rig.run("void await flows.add(it)", flow)
-    shop.ran(fail=True)
-    # Failures of one millisecond are in the order of their ids, and workers' clocks differ.
-    last = rig.client.zscore(rig.failed_key, "grandparent")
-    for name, at in [("parent", int(last) + 1), ("child", int(last) + 2)]:
-        rig.client.zadd(rig.failed_key, {name: at}, xx=True)
-        rig.client.hset(f"bull:{rig.queue}:{name}", "finishedOn", at)
-    assert shop.collect() == ["open"] * 3
-    shop.act()
-    assert shop.states() == ["requeued"] * 3
-    assert shop.ran() == [[name] for name in names]
-
-
-def test_a_bullmq_retry_keeps_the_jobs_bytes_and_priority_and_waits_out_a_pause(shop_for, bullmq_rig):
-    shop = shop_for(rig := bullmq_rig)
-    rig.run(
-        "void await queue.addBulk(it)",
-        [{"name": "charge", "data": [n], "opts": {"priority": n}} for n in (0, 9)],
-    )
-    shop.ran(fail=True)
-    rig.client.hset(f"bull:{rig.queue}:1", "data", written := b'[0, {"b": 12345678901234567890, "a": 1.10}]')
-    shop.collect()
-    rig.run("queue.pause()")
-    rig.run("void await queue.add('charge', [5], { priority: 5 })")
-    shop.act()
-    assert (shop.ran(), rig.client.hget(f"bull:{rig.queue}:1", "data")) == ([], written)
-    rig.run("queue.resume()")
-    assert [data[0] for data in shop.ran()] == [0, 5, 9]
-
-
-def test_a_bullmq_job_that_has_used_up_its_starts_runs_when_it_is_requeued(bullmq_rig):
-    rig = bullmq_rig
-    rig.run("void (shop.worker.opts.maxStartedAttempts = 1)")
-    rig.fail([["order"]])
-    assert outcomes(sent(rig.broker(), [outgoing(*collected(rig.broker(), 1))])) == ["sent"]
-    assert [data for data, _ in rig.work(1, fail=False)] == [["order"]]
-
-
-def test_a_bullmq_id_that_is_used_again_is_another_job(shop_for, bullmq_rig):
-    shop = shop_for(rig := bullmq_rig)
-    rig.run("void await queue.add('charge', ['first'], { jobId: 'order' })")
-    shop.ran(fail=True)
-    shop.collect()
-    rig.run("queue.remove('order')")
-    rig.run("void await queue.add('charge', ['second'], { jobId: 'order' })")
-    shop.ran(fail=True)
-    assert shop.collect() == ["unknown removed", "open"]
-    shop.act("resend")
-    assert (shop.ran(), shop.collect()) == ([], ["unknown removed", "open"])
-
-
-def test_a_running_bullmq_worker_halts_a_requeue_until_it_is_fixed(desk_for, bullmq_rig):
-    rig, desk = bullmq_rig, desk_for(bullmq_rig)
-    rig.run("void shop.worker.run()")
-    rig.run(rig.ADD, [[number] for number in range(30)])
-    desk.expect(open=30)
-    action = desk.run()
-    assert (action["state"], action["counts"]["bounced"]) == ("halted", 5)
-    rig.run("void (shop.failing = () => false)")
-    desk.control(action["id"], "resume")
-    desk.until(action["id"], "done")
-    rig.run(rig.RETRY_ALL)
-    desk.expect(requeued=30)
-    wait_for(lambda: rig.run("queue.getCompletedCount()") == 30)
-    assert rig.run("shop.seen.length") == 30 + 5 + 30
-
-
-def test_a_running_sidekiq_process_takes_a_requeue(desk_for, sidekiq_rig, request):
-    rig, desk = sidekiq_rig, desk_for(sidekiq_rig)
-    env = {**os.environ, "REDIS_URL": rig.url.replace("sidekiq", "redis")}
-    command = ["sidekiq", "-r", SIDEKIQ_APP, "-q", rig.origin, "-c", "2"]
-    process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    request.addfinalizer(lambda: (process.kill(), process.wait()))
-    rig.run(rig.ADD, [[number] for number in range(12)])
-    desk.expect(open=12)
-    wait_for(lambda: "no_consumer" not in str(desk.preview()["warnings"]))
-    rig.client.set("fixed", 1)
-    assert desk.run()["counts"] == {"sent": 12}
-    wait_for(lambda: rig.client.llen("ledger") == 12)
-    assert sorted(json.loads(each)[0] for each in rig.client.lrange("ledger", 0, -1)) == list(range(12))
