@@ -28,8 +28,8 @@ FROM (SELECT id >> 8 AS block FROM {ENTRIES} e UNION SELECT id >> 8 FROM replace
 _NEXT = f"""
 SELECT id, {PENDING_IDS} FROM (
     SELECT id, entries, sum(count) OVER (ORDER BY id DESC) - count AS ahead
-    FROM search_pending WHERE due_at <= statement_timestamp()
-) due WHERE ahead < %s
+    FROM search_pending WHERE due_at <= statement_timestamp() ORDER BY id DESC LIMIT %(count)s
+) due WHERE ahead < %(count)s
 """
 # Digits that were noted before an entry was erased must not outlast its tokens.
 _DONE = """
@@ -64,7 +64,7 @@ def queue_all_if_changed(settings: Settings) -> None:
 
 def index_next(settings: Settings, count: int) -> bool:
     """Index about this many pending entries, and say whether there were any."""
-    pending = dict(sql.rows(_NEXT, [count]))
+    pending = dict(sql.rows(_NEXT, {"count": count}))
     if not pending:
         return False
     ids = sorted({each for own in pending.values() for each in own})

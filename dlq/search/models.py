@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.contrib.postgres.indexes import GinIndex
+from django.contrib.postgres.indexes import GinIndex, GistIndex
 from django.contrib.postgres.search import SearchVectorField
 from django.db import models
 from django.db.models.functions import Now
@@ -54,6 +54,14 @@ class Pending(models.Model):
         db_default=Now(), help_text="In the future, if it is to be tried again then."
     )
     digits = models.TextField(null=True, help_text="See `dlq.search.digits`.")
+
+    class Meta:
+        # Without these, storing or indexing a batch would read the whole backlog.
+        indexes = [
+            models.Index(fields=["due_at"], name="pending_due"),
+            GistIndex(fields=["entries"], name="pending_entries"),
+            models.Index(fields=["id"], condition=models.Q(digits=None), name="pending_without_digits"),
+        ]
 
 
 class IndexSettings(models.Model):
