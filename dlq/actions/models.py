@@ -58,7 +58,17 @@ class Tally(NamedTuple):
     attempted_before: int
 
 
-class Selection(models.Model):
+class FailurePeriod(models.Model):
+    """When the oldest and the newest of some entries first failed. What 0.1.0 stored has neither."""
+
+    first_failed_at = models.DateTimeField(null=True)
+    last_failed_at = models.DateTimeField(null=True)
+
+    class Meta:
+        abstract = True
+
+
+class Selection(FailurePeriod):
     """The entries that a preview showed. An entry whose state has changed since is no longer part of it."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
@@ -88,7 +98,7 @@ def _token() -> str:
     return secrets.token_hex(8)
 
 
-class Action(models.Model):
+class Action(FailurePeriod):
     """One request by a person or policy, over a frozen set of entries."""
 
     class State(models.TextChoices):

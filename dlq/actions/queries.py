@@ -74,9 +74,13 @@ def items(scope: Scope) -> QuerySet[Item]:
     return Item.objects.filter(scope.of_sources("entry__source_id"))
 
 
+def attempt_counts(scope: Scope) -> QuerySet[AttemptCount]:
+    return AttemptCount.objects.filter(scope.of_sources())
+
+
 def attempts_by_outcome(scope: Scope) -> dict[str, int]:
     """Count all attempts ever made by their present outcome, including those that retention has removed."""
-    rows = AttemptCount.objects.filter(scope.of_sources()).values_list("outcome").annotate(Sum("count"))
+    rows = attempt_counts(scope).values_list("outcome").annotate(Sum("count"))
     return dict.fromkeys(Outcome.values, 0) | dict(rows)
 
 

@@ -52,14 +52,18 @@ FROM_STATES: dict[str, tuple[str, ...]] = {
 _FREEZE = """
     WITH judged AS NOT MATERIALIZED ({judged}), tallies AS (
         SELECT reason, source_id, origin, group_id, count(*) AS n, min(id) AS example, min(failed_at) AS first,
-            count(*) FILTER (WHERE attempt_count > 0) AS tried
+            max(failed_at) AS last, count(*) FILTER (WHERE attempt_count > 0) AS tried
         FROM judged GROUP BY reason, source_id, group_id, origin
-    ), total AS (SELECT coalesce(sum(n), 0) AS n FROM tallies WHERE reason = 0), oldest AS (
+    ), total AS (
+        SELECT coalesce(sum(n), 0) AS n, min(first) AS earliest, max(last) AS latest FROM tallies WHERE reason = 0
+    ), oldest AS (
         SELECT id FROM judged WHERE reason = 0 AND state = %s AND (SELECT n > %s FROM total)
         ORDER BY failed_at, id LIMIT %s
     )
-    INSERT INTO dlq_selection
-        (id, kind, "to", description, entry_ids, count, oldest, tallies, left_out, sources, frozen_at)
+    INSERT INTO dlq_selection (
+        id, kind, "to", description, entry_ids, count, oldest, tallies, left_out, sources, frozen_at,
+        first_failed_at, last_failed_at
+    )
     SELECT %s, %s, %s, %s,
         ARRAY(TABLE oldest) || ARRAY(SELECT id FROM judged WHERE reason = 0 AND id NOT IN (TABLE oldest)),
         n, (SELECT count(*) FROM oldest),
@@ -67,9 +71,9 @@ _FREEZE = """
             SELECT coalesce(jsonb_agg(jsonb_build_array(source_id, origin, group_id, n, example, first, tried)), '[]')
             FROM tallies WHERE reason = 0
         ),
-        '{{}}', '{{}}', clock_timestamp()
+        '{{}}', '{{}}', clock_timestamp(), earliest, latest
     FROM total
-    RETURNING count, oldest, frozen_at,
+    RETURNING count, oldest, frozen_at, first_failed_at, last_failed_at,
         ARRAY(SELECT ARRAY[reason, source_id, sum(n)::int8] FROM tallies GROUP BY reason, source_id)
 """
 
@@ -169,9 +173,8 @@ def freeze(
     )
     oldest = [FROM_STATES[request.action][0], LARGE, OLDEST if request.action.sends else 0]
     given = [*params, *oldest, selection.pk, selection.kind, selection.to, words]
-    selection.count, selection.oldest, selection.frozen_at, found = sql.rows(
-        _FREEZE.format(judged=judged), given
-    )[0]
+    ((selection.count, selection.oldest, *times, found),) = sql.rows(_FREEZE.format(judged=judged), given)
+    selection.frozen_at, selection.first_failed_at, selection.last_failed_at = times
     selection.source_counts = {str(source_id): count for reason, source_id, count in found if not reason}
     by_reason: Counter[int] = Counter()
     for reason, _, count in found:

@@ -87,6 +87,8 @@ def create(
         description=selection.description,
         selection_id=selection.pk,
         total=selection.count,
+        first_failed_at=selection.first_failed_at,
+        last_failed_at=selection.last_failed_at,
         left_out=selection.left_out,
         # Nothing consumes a paused dead-letter queue, so there is nothing to watch for.
         ramp=request.ramp and request.action != Kind.GIVE_BACK,

@@ -9,11 +9,11 @@ import msgspec
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from dlq.actions.models import Attempt, Outcome
-from dlq.actions.queries import attempts, items, latest_attempts
+from dlq.actions.models import Outcome
 from dlq.entries.models import DEPTH_STATES, Entry, State
 from dlq.entries.queries import counts, entries
 from dlq.search import incidents, language, terms
+from dlq.search.actions import ActedOn
 from dlq.search.conditions import All, Condition, negate
 from dlq.search.masked import HIDDEN_ORIGIN
 from dlq.search.queries import Search
@@ -116,9 +116,18 @@ class Filter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
         """Whether it names only what entries are counted by."""
         return self.as_dict().keys() <= {"source", "team", "state", "group", "class"}
 
+    @property
+    def is_by_actions(self) -> bool:
+        return self.action is not None or self.outcome is not None
+
     def period(self) -> tuple[datetime | None, datetime | None]:
         """Return the first moment that is meant, and the first after it that is not."""
         return _moment("since", self.since), _moment("until", self.until)
+
+    def within(self, start: datetime, end: datetime) -> "Filter":
+        since, until = self.period()
+        start, end = max(since or start, start), min(until or end, end)
+        return msgspec.structs.replace(self, since=start.isoformat(), until=end.isoformat())
 
     def condition(self) -> Condition | None:
         """Return what has to be searched for. A masked origin matches nothing, or a guess could be confirmed."""
@@ -147,19 +156,7 @@ class Filter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
         found = entries(scope).filter(**{name: each for name, each in lookups.items() if each is not None})
         if self.incident is not None:
             found = found.filter(incidents.of_incident(scope, self.incident))
-        # The entries are in the scope already, so their attempts need no test of it.
-        if self.action is not None and not self.outcome:  # an outcome is of that action's attempts already
-            touched = [
-                rows(EVERYTHING).filter(action=self.action).values("entry_id") for rows in (attempts, items)
-            ]
-            queued = entries(scope).filter(action=self.action).values("id")
-            found = found.filter(id__in=queued.union(*touched, all=True))
-        return found.filter(id__in=self._attempts().values("entry_id")) if self.outcome else found
-
-    def _attempts(self) -> QuerySet[Attempt]:
-        if self.action is not None:
-            return attempts(EVERYTHING).filter(outcome=self.outcome, action=self.action)
-        return latest_attempts(EVERYTHING).filter(outcome=self.outcome)
+        return found.filter(ActedOn(self.action, self.outcome).all()) if self.is_by_actions else found
 
     def source_ids(self, scope: Scope) -> list[int] | None:
         """Return the sources that are meant, or None for all. With ids, the planner knows how much to expect."""

@@ -43,6 +43,7 @@ SELECT range_agg(int8range(id, id + 1)), count(*), statement_timestamp() + make_
 FROM unnest(%s::int8[]) id GROUP BY id >> 8
 """
 _REMOVE = f"DELETE FROM search_indexedentry WHERE entry_id = {sql.any_id('%s')} RETURNING shared"
+_KEYS = "SELECT digest, key FROM search_sharedtokens WHERE digest = ANY(%s::bytea[])"
 _REMOVE_UNUSED = """
 DELETE FROM search_sharedtokens
 WHERE key = ANY(%s::int8[]) AND NOT EXISTS (SELECT FROM search_indexedentry WHERE shared = key)
@@ -96,24 +97,26 @@ def _in_parts(entries: Iterable[MaskedEntry]) -> Iterator[list[MaskedEntry]]:
 def _replace(ids: Collection[int], entries: Sequence[MaskedEntry]) -> None:
     sql.run("SET LOCAL synchronous_commit = off")  # what a crash loses is still pending
     released = {key for (key,) in sql.rows(_REMOVE, [sql.id_array(ids)])}
-    keys: dict[frozenset[str], int] = {frozenset(): 0}
-    rows = []
+    parts = []
     for entry in entries:
         tokens, shared = entry.all_tokens()
         if len(own := _vector(sorted(tokens))) > _VECTOR_BYTES:
             own, shared = _vector([]), shared | tokens
-        if shared not in keys:
-            keys[shared] = _share(sorted(shared))
-        rows.append((entry.id, keys[shared], own))
+        parts.append((entry.id, shared, own))
+    keys = _keys({shared for _, shared, _ in parts if shared})
+    rows = [(entry_id, keys.get(shared, 0), own) for entry_id, shared, own in parts]
     sql.copy(IndexedEntry, {"entry_id": "int8", "shared": "int8", "tokens": "bytea"}, rows)
     sql.run(_REMOVE_UNUSED, [sql.id_array(released)])
 
 
-def _share(tokens: list[str]) -> int:
-    """Return the key under which exactly these tokens are stored, and store them if there is none."""
-    digest = blake2b(_vector(tokens), digest_size=16).digest()
-    for (key,) in sql.rows("SELECT key FROM search_sharedtokens WHERE digest = %s LIMIT 1", [digest]):
-        return int(key)
+def _keys(wanted: set[frozenset[str]]) -> dict[frozenset[str], int]:
+    """Return the key under which exactly each of these sets is stored, and store those that have none."""
+    digests = {tokens: blake2b(_vector(sorted(tokens)), digest_size=16).digest() for tokens in wanted}
+    known = dict(sql.rows(_KEYS, [list(digests.values())])) if wanted else {}
+    return {tokens: known.get(digest) or _share(sorted(tokens), digest) for tokens, digest in digests.items()}
+
+
+def _share(tokens: list[str], digest: bytes) -> int:
     ((key,),) = sql.rows("SELECT nextval('search_sharedtokens_id_seq')")
     rows = ((key, digest, vector) for vector in _vectors(tokens))
     sql.copy(SharedTokens, {"key": "int8", "digest": "bytea", "tokens": "bytea"}, rows)

@@ -1,6 +1,6 @@
 """A page of entries, in order of first failure."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Annotated
 
@@ -13,6 +13,7 @@ from dlq.entries.models import Entry
 from dlq.entries.queries import counts, entries
 from dlq.entries.queries.firsts import Among, first_of
 from dlq.search import terms
+from dlq.search.actions import ActedOn
 from dlq.search.conditions import All
 from dlq.search.filters import Filter
 from dlq.search.queries import Count, Search
@@ -63,6 +64,11 @@ class EntryList:
             return Count(self._most(), True)
         rows = self._unsearched()
         if not (self.wanted.q or self.wanted.origin):
+            if self.wanted.is_by_actions:
+                some = self._of_actions(self.wanted, 2 * MOST_COUNTED)
+                if some[MOST_COUNTED - 1 :].exists():
+                    return Count(MOST_COUNTED, False)
+                rows = self._of_actions(self.wanted)
             number = rows[:MOST_COUNTED].count()
             return Count(number, number < MOST_COUNTED)
         # A word of the latest incident is common, so the planner would look for it from the oldest entry on.
@@ -84,6 +90,14 @@ class EntryList:
     def _group_ids(self) -> list[int] | QuerySet[Group, int] | None:
         return self.wanted.group_ids(self.scope)
 
+    @cached_property
+    def _acted_on(self) -> ActedOn:
+        return ActedOn(self.wanted.action, self.wanted.outcome)
+
+    def _of_actions(self, wanted: Filter, most: int | None = None) -> QuerySet[Entry]:
+        others = replace(wanted, action=None, outcome=None)
+        return others.unsearched(self.scope).filter(self._acted_on.found_first(most))
+
     def _most(self) -> int:
         """Count the entries in its states, sources and groups."""
         return counts.total(self.scope, self.wanted.states, self._source_ids, self._group_ids)
@@ -94,17 +108,40 @@ class EntryList:
     def _first(self, last: Place | None, limit: int, origin: str | None = None) -> QuerySet[Entry]:
         """Return the start of the list, without searching, and of any origin unless one is given."""
         wanted = replace(self.wanted, origin=origin)
+        if wanted.is_by_actions:
+            found = self._near_start_of_actions(wanted, last, limit)
+            if found is None:
+                found = _after(self._of_actions(wanted), last, self._oldest_first)
+            return found.order_by(*self._order)[:limit]
         if replace(wanted, q=None, origin=None, since=None, until=None).has_counters and not wanted.source:
             source_ids, group_ids = self._source_ids, self._group_ids
             if isinstance(group_ids, list | None) and (source_ids, group_ids) != (None, None):
                 among = Among(source_ids, group_ids, wanted.states, origin, *wanted.period())
                 return first_of(among, last, self._oldest_first, limit).order_by(*self._order)[:limit]
         found = _after(wanted.unsearched(self.scope), last, self._oldest_first).order_by(*self._order)
-        if wanted.action is None and wanted.outcome is None and len(wanted.states) > 1:
+        if len(wanted.states) > 1:
             # The indexes are in order within each state, so take a page of each state and merge those.
             first, *others = (found.filter(state=state)[:limit] for state in wanted.states)
             found = first.union(*others, all=True).order_by(*self._order)
         return found[:limit]
+
+    def _near_start_of_actions(
+        self, wanted: Filter, last: Place | None, limit: int
+    ) -> QuerySet[Entry] | None:
+        """Read on from where their entries begin, which spares sorting them all. Return None if they are sparse."""
+        extent = self._acted_on.extent()
+        around = replace(wanted, action=None, outcome=None)
+        if extent.first and extent.last:
+            around = around.within(extent.first, extent.last + timedelta(microseconds=1))
+        others, size = EntryList(self.scope, around, oldest_first=self._oldest_first), FIRST_PAGES * limit
+        while size <= min(extent.most // 2, MOST_LISTED):
+            start = [pk for pk, _ in others._first(last, size, wanted.origin).values_list("pk", "failed_at")]
+            own = entries(EVERYTHING).filter(self._acted_on.each(), pk__in=sql.ids_subquery(start))
+            found = list(own.values_list("pk", flat=True))
+            if len(found) >= limit or len(start) < size:
+                return entries(self.scope).filter(pk__in=sql.ids_subquery(found))
+            size = _enough(size, limit, len(found))
+        return None
 
     def _first_matches(self, last: Place | None, limit: int) -> QuerySet[Entry]:
         """Search the start of the list before all of it, so that a common word costs the same in any list."""
@@ -122,7 +159,7 @@ class EntryList:
         if len(found) == limit:
             self._nearby = Q(pk__range=(found[0] - MOST_LISTED, found[0] + MOST_LISTED))
         if not complete and len(found) >= COMMON:
-            found, complete = among_first(min(2 * FIRST_PAGES * limit * limit // len(found), MOST_LISTED))
+            found, complete = among_first(min(_enough(FIRST_PAGES * limit, limit, len(found)), MOST_LISTED))
         if not complete:
             self._few = self._narrowed()
             if origin and not (self._few or self._search.is_among_few):
@@ -144,6 +181,11 @@ class EntryList:
         ids = self._search.few_candidates(FEW, 0.01 if is_short else 0.3, *words)
         self._search.is_among_few = is_short
         return Q() if ids is None else Q(pk__in=sql.ids_subquery(ids))
+
+
+def _enough(read: int, wanted: int, found: int) -> int:
+    """Return how many to read for the wanted matches, given how many those that were read have had."""
+    return 2 * read * wanted // max(found, 1)
 
 
 def _after(found: QuerySet[Entry], after: Place | None, oldest_first: bool) -> QuerySet[Entry]:
