@@ -169,7 +169,9 @@ class EntryCount(Counter):
 
     class Meta:
         indexes = [
-            models.Index(fields=["group_id", "source_id", "state"], name="entrycount_by_group"),
+            models.Index(
+                fields=["group_id", "source_id", "state"], include=["count"], name="entrycount_by_group"
+            ),
             models.Index(fields=["source_id"], name="entrycount_by_source"),
             models.Index(fields=["id"], condition=Q(fresh=True), name="entrycount_fresh"),
         ]

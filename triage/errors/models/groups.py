@@ -147,12 +147,16 @@ class GroupPart(models.Model):
     pk = models.CompositePrimaryKey("group", "source_id", "service_id")
     group = models.ForeignKey(Group, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
     source_id = models.BigIntegerField(db_index=True)
-    service_id = models.BigIntegerField(db_index=True)
+    service_id = models.BigIntegerField()
     # These lag by the rows of `Tally` that have not been folded yet.
     failures = models.BigIntegerField()
     first_seen = models.DateTimeField(null=True)
     last_seen = models.DateTimeField(null=True)
     release = models.CharField(db_default="")
+
+    class Meta:
+        # With the group, or a team's list would read all of its services' parts once for each group.
+        indexes = [models.Index(fields=["service_id", "group"], name="grouppart_by_service")]
 
 
 class GroupNote(models.Model):
@@ -250,7 +254,11 @@ class GroupRollup(models.Model):
     events = models.BigIntegerField()
 
     class Meta:
-        indexes = [models.Index(fields=["minute"], name="grouprollup_by_minute")]
+        indexes = [
+            models.Index(
+                fields=["minute"], include=["group_id", "entries", "events"], name="grouprollup_by_minute"
+            )
+        ]
 
 
 class ClassRollup(models.Model):
