@@ -19,6 +19,7 @@ ERRORS = (
     ("org.postgresql.util.PSQLException", "ERROR: deadlock detected; process {n} waits for transaction {n}"),
 )
 CAUSES = list(product(NOUNS, VERBS, ERRORS))
+ORIGIN = "orders"
 WRAPPER = "org.springframework.kafka.listener.ListenerExecutionFailedException"
 _LIBRARY = "".join(
     f"\tat org.springframework.kafka.listener.KafkaMessageListenerContainer$ListenerConsumer.invoke{step}"
@@ -63,13 +64,15 @@ def _body(chance: random.Random, id_: str, noun: str) -> bytes:
     return json.dumps({**order, "channel": chance.choice(["web", "app"]), "lines": lines}).encode()
 
 
-def entry_line(failure: Failure, source: str) -> bytes:
-    head = json.dumps({"source": source, "id": failure.id, "origin": "orders", "error": _error(failure)})
+def entry_line(failure: Failure, source: str, **more: str) -> bytes:
+    head = json.dumps(
+        {"source": source, "id": failure.id, "origin": ORIGIN, "error": _error(failure), **more}
+    )
     return head[:-1].encode() + b', "body": ' + failure.body + b"}\n"
 
 
-def event_line(failure: Failure, service: str) -> bytes:
-    event = {"service": service, "id": failure.id, "error": _error(failure), "release": "1.42"}
+def event_line(failure: Failure, service: str, **more: str) -> bytes:
+    event = {"service": service, "id": failure.id, "error": _error(failure), "release": "1.42", **more}
     return json.dumps({**event, "correlation_id": failure.id[::-1]}).encode() + b"\n"
 
 

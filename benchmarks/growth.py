@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import data
-from benchmarks.large import postgres_alone
-from benchmarks.measuring import postgres_processor
+from benchmarks.measuring import postgres_alone, postgres_processor
 from tests.servers.stack import Stack
 
 # These also do their least work. A command that calls the API loads it only then, and not for `--help`.

@@ -1,127 +1,44 @@
 """A database of very many entries among 50 teams and 1,000 sources, built once in a folder that is kept.
 
-Pushing and indexing ten million entries takes hours. So `SEEDS` are pushed and indexed, and are then copied in SQL.
-A copy has its seed's source, group and trace, and a message id, order id, time and state of its own.
+All of it is stored as a user's would be: pushed to the API, indexed by the scheduler, and resolved by actions.
 """
 
+import random
 import shutil
-import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
-import psycopg
+import redis
 
 from benchmarks import data
-from benchmarks.clients import BATCH, batches
-from benchmarks.intake import ndjson_headers, post
-from benchmarks.measuring import connect, settle
-from tests.servers.desk import Desk
+from benchmarks.clients import BATCH
+from benchmarks.clients.redis import Stream
+from benchmarks.intake import SENDERS, ndjson_headers, post
+from benchmarks.measuring import connect, seconds, settle
+from tests.servers.desk import RESTING, Desk
 from tests.servers.http import Service
-from tests.servers.stack import Stack
-from triage.stack import servers
+from tests.servers.stack import Stack, wait_for
+from tests.servers.streams import GROUP, StreamRig
 
 TEAMS, SOURCES_EACH = 50, 20
-SEEDS, EVENT_SEEDS = 20_000, 10_000
 # The small team's entries are all among the oldest tenth, so a list that reads from the newest meets them last.
 SMALL_TEAM, LARGE_TEAM = 0, 1
 LARGE_SHARE = 0.3
 LARGEST_SOURCE = f"source-{LARGE_TEAM}-0"
+SOURCES_AT_ONCE = 10
 DAYS = 25
-# Older copies are indexed only under their id and two fields, since all tokens take 2,700 bytes an entry.
-FULLY_INDEXED = 1_000_000
+RESOLVED_DAYS = 15
+# For an hour, a week ago, one source got a hundredth as many entries again, with an error that no others have.
+INCIDENT_DAYS_AGO, INCIDENT_TYPE = 7, "WarehouseClosedException"
 
-_TABLES = ("dlq_entry", "dlq_revision", "search_indexedentry", "errors_event")
-_FOR_LOADING = {
-    "wal_level": "minimal",
-    "max_wal_senders": "0",
-    "fsync": "off",
-    "full_page_writes": "off",
-    "autovacuum": "off",
-    "temp_buffers": "256MB",
-    "work_mem": "512MB",
-    "maintenance_work_mem": "1GB",
-    "max_parallel_maintenance_workers": "0",
-    "max_parallel_workers_per_gather": "0",
-}
-_KEEP_SEEDS = r"""
-CREATE TEMP TABLE seed_entries AS
-SELECT e.*, row_number() OVER (ORDER BY md5(e.id::text)) AS place, s.name LIKE 'source-{small}-%' AS small
-FROM dlq_entry e JOIN dlq_source s ON s.id = source_id ORDER BY place;
-CREATE TEMP TABLE seed_revisions AS
-SELECT r.*, place FROM dlq_revision r JOIN seed_entries e ON e.id = entry_id ORDER BY place;
-CREATE TEMP TABLE seed_tokens AS
-SELECT i.entry_id, i.shared, split.*, message_id, place
-FROM search_indexedentry i JOIN seed_revisions USING (entry_id), LATERAL (
-    SELECT string_agg(token, E'\n') FILTER (WHERE strpos(token, left(message_id, 8)) > 0) AS own,
-           array_to_tsvector(array_agg(token) FILTER (WHERE strpos(token, left(message_id, 8)) = 0)) AS rest,
-           array_to_tsvector(array_agg(token) FILTER (WHERE token ~ '^\t(currency|channel)\t')) AS few
-    FROM unnest(tsvector_to_array(tokens)) token
-) split ORDER BY place;
-CREATE TEMP TABLE seed_events AS
-SELECT *, row_number() OVER (ORDER BY md5(id::text)) AS place FROM errors_event ORDER BY place;
-"""
-# Each copy is made from its seed, its number `n` and the message id `new`.
-_COPY = """
-INSERT INTO {table} ({names}) SELECT {values} FROM (
-    SELECT *, md5(n::text)::uuid::text AS new, now() - interval '{days} days' * (1 - n / {count}.0) AS at
-    FROM generate_series(0, {count} - 1, (SELECT count(*) FROM {seeds})) done,
-         LATERAL (SELECT *, place + done AS n FROM {seeds} WHERE place + done <= {count} OFFSET 0) numbered OFFSET 0
-) copy
-"""
-_RESOLVED = "abs(hashint8(n) % 100) < CASE WHEN n < 0.6 * {count} THEN 60 ELSE 10 END"
-_CHANGES = {
-    ("dlq_entry", "seed_entries"): {
-        "id": "n",
-        "source_id": "CASE WHEN small AND n > {count} / 10 THEN {largest} ELSE source_id END",
-        "failed_at": "at",
-        "changed_at": "at",
-        "state": f"CASE WHEN NOT {_RESOLVED} THEN 'open' WHEN n % 4 = 0 THEN 'skipped' ELSE 'requeued' END",
-        "previous_state": f"CASE WHEN {_RESOLVED} THEN 'open' END",
-    },
-    ("dlq_revision", "seed_revisions"): {
-        "entry_id": "n",
-        "created_at": "at",
-        "body": "overlay(body PLACING new::bytea FROM position(message_id::bytea IN body))",
-        "identity": "decode(md5(new), 'hex')",
-        "message_id": "new",
-    },
-    ("search_indexedentry", "seed_tokens"): {
-        "entry_id": "n",
-        "tokens": rf"""CASE WHEN n <= {{count}} - {FULLY_INDEXED} THEN few || array_to_tsvector(ARRAY[new])
-            ELSE rest || array_to_tsvector(string_to_array(
-                replace(replace(own, message_id, new), left(message_id, 8), left(new, 8)), E'\n'
-            )) END""",
-    },
-    ("errors_event", "seed_events"): {
-        "id": "n",
-        "occurred_at": "at",
-        "received_at": "at",
-        "sender_id": "new",
-        "correlation_id": "reverse(new)",
-    },
-}
-# Failures over time, by the minute for three days and by the hour before, as retention leaves them.
-_ROLLUPS = """
-TRUNCATE errors_rollup, errors_classrollup, errors_grouprollup;
-INSERT INTO errors_rollup (minute, group_id, source_id, service_id, count, fresh)
-SELECT date_trunc(CASE WHEN at > now() - interval '3 days' THEN 'minute' ELSE 'hour' END, at),
-       group_id, source_id, service_id, count(*), false
-FROM (
-    SELECT failed_at, group_id, source_id, 0 FROM dlq_entry UNION ALL
-    SELECT received_at, group_id, 0, service_id FROM errors_event JOIN errors_fingerprint f ON f.id = fingerprint_id
-) failures (at, group_id, source_id, service_id) GROUP BY 1, 2, 3, 4 ORDER BY 1;
-INSERT INTO errors_classrollup (minute, error_class, entries, events)
-SELECT minute, error_class, sum(count * (service_id = 0)::int), sum(count * (service_id <> 0)::int)
-FROM errors_rollup JOIN errors_group g ON g.id = group_id GROUP BY 1, 2;
-UPDATE errors_group SET (first_seen, created_at) = (SELECT min(minute), min(minute) FROM errors_rollup);
-UPDATE errors_grouppart SET first_seen = (SELECT min(minute) FROM errors_rollup);
-"""
-_PLAIN_INDEXES = """
-SELECT indexrelid::regclass::text, pg_get_indexdef(indexrelid) FROM pg_index
-WHERE indrelid = ANY(%s::regclass[]) AND NOT indisprimary
-"""
+Timed = Iterable[tuple[data.Failure, datetime]]
+Lines = Callable[[random.Random, Timed], Iterator[bytes]]
 
 
 class KeptStack(Stack):
@@ -140,87 +57,135 @@ class KeptStack(Stack):
 
 
 def build(folder: Path, entries: int) -> None:
-    """Fill the folder with so many entries and a tenth as many events, unless that has been done."""
+    """Fill the folder with so many entries and a tenth as many events. An interrupted build goes on from its step."""
     if (folder / "built").exists():
         return
-    stack = KeptStack(folder)
-    if stack.data.exists():
-        raise SystemExit(f"{stack.data} was not built to its end. Remove it, or name another folder.")
-    with stack, Service() as service:
-        _push_seeds(stack, service.url)
-        settle(stack)
-    with postgres_alone(stack, **_FOR_LOADING) as database:
-        _multiply(database, entries)
-    (folder / "built").touch()
+    with KeptStack(folder) as stack:
+        steps = {
+            "pushed": partial(_push_all, stack, entries),
+            "incident": partial(_push_incident, stack, entries),
+            "resolved": partial(_resolve_old, stack),
+            "built": partial(settle, stack),
+        }
+        for name, step in steps.items():
+            if not (folder / name).exists():
+                print(f"{name}: {seconds(step):.0f} s", flush=True)
+                (folder / name).touch()
 
 
-@contextmanager
-def postgres_alone(stack: Stack, **settings: str) -> Iterator[psycopg.Connection]:
-    stack.data.mkdir(mode=0o700, exist_ok=True)
-    server = servers.start_postgres(stack.data, servers.POSTGRES_SETTINGS | settings)
-    try:
-        servers.wait_until_ready(
-            server, lambda: servers.postgres_ready(stack.data), stack.data / "postgres.log"
-        )
-        with connect(stack) as database:
-            yield database
-    finally:
-        server.send_signal(signal.SIGINT)
-        server.wait()
+def _push_all(stack: Stack, entries: int) -> None:
+    with Service() as service, Stream.server() as url:
+        _add_teams(stack, service.url, url)
+    _push_since(stack, _days_ago(DAYS), entries)
 
 
-def _push_seeds(stack: Stack, url: str) -> None:
+def catch_up(stack: Stack, entries: int) -> None:
+    """Push what would have arrived since the build, up to a day's, or pages of the last hours would be empty."""
+    with connect(stack) as database:
+        ((last,),) = database.execute("SELECT max(last_seen) FROM errors_group")
+    _push_since(stack, max(last, _days_ago(1)), entries)
+    settle(stack)
+
+
+def _push_since(stack: Stack, start: datetime, entries: int) -> None:
+    """Push at the rate that gives so many entries in `DAYS`, and a tenth as many events."""
+    end = datetime.now(UTC)
+    count = round(entries * (end - start) / timedelta(DAYS))
+    _push(stack, "entries", _entry_lines, start, end, count)
+    _push(stack, "events", _event_lines, start, end, count // 10)
+
+
+def _push_incident(stack: Stack, entries: int) -> None:
+    start = _days_ago(INCIDENT_DAYS_AGO)
+    _push(stack, "entries", _incident_lines, start, start + timedelta(hours=1), entries // 100)
+
+
+def _add_teams(stack: Stack, service_url: str, redis_url: str) -> None:
     for team in range(TEAMS):
         owner = {"team": f"team-{team}"}
         stack.api("POST", "teams", json={"name": owner["team"]}).raise_for_status()
         stack.api("POST", "services", json={"name": f"service-{team}", **owner}).raise_for_status()
-        names = [f"source-{team}-{n}" for n in range(SOURCES_EACH)]
-        for name in names:
-            Desk(stack, {"name": name, "url": url, **owner})
-        share = (1 - LARGE_SHARE) / (TEAMS - 1)
-        if team == LARGE_TEAM:
-            share, names = LARGE_SHARE, names + [LARGEST_SOURCE] * 3 * SOURCES_EACH
-        for batch in batches(enumerate(data.failures(round(SEEDS * share), team)), BATCH):
-            body = b"".join(data.entry_line(each, names[n % len(names)]) for n, each in batch)
-            post(stack.port, "/api/v1/entries", ndjson_headers(stack), [body], 1)
-        failures = data.failures(EVENT_SEEDS // TEAMS, f"events {team}")
-        events = b"".join(data.event_line(each, f"service-{team}") for each in failures)
-        post(stack.port, "/api/v1/events", ndjson_headers(stack), [events], 1)
+        for name in (f"source-{team}-{n}" for n in range(SOURCES_EACH)):
+            if name == LARGEST_SOURCE:
+                Desk(stack, StreamRig(redis_url).source(name, **owner)).call("POST", f"sources/{name}/pause")
+            else:
+                Desk(stack, {"name": name, "url": service_url, **owner})
 
 
-def _multiply(database: psycopg.Connection, entries: int) -> None:
-    """Replace the seeds with their copies. The triggers that count entries stay on."""
-    database.execute(_KEEP_SEEDS.format(small=SMALL_TEAM))
-    indexes = database.execute(_PLAIN_INDEXES, [list(_TABLES)]).fetchall()
-    with database.transaction():  # a table that its own transaction emptied is written without a log
-        database.execute(f"DELETE FROM dlq_entry; TRUNCATE {', '.join(_TABLES)}")
-        database.execute(f"DROP INDEX {', '.join(name for name, _ in indexes)}")
-        database.execute("ALTER TABLE dlq_revision DISABLE TRIGGER search_inserted")
-        for (table, seeds), changes in _CHANGES.items():
-            with _step(table):
-                _copy(database, table, seeds, changes, entries // 10 if table == "errors_event" else entries)
-        database.execute("ALTER TABLE dlq_revision ENABLE TRIGGER search_inserted")
-        for name, definition in indexes:
-            with _step(name):
-                database.execute(definition)
-        for table in ("dlq_entry", "errors_event"):
-            database.execute(f"SELECT setval('{table}_id_seq', max(id)) FROM {table}")
-    with _step("errors_rollup"):
-        database.execute(_ROLLUPS)
-    with _step("vacuum"):
-        database.execute("VACUUM (FREEZE, ANALYZE)")
+def _push(stack: Stack, what: str, lines: Lines, start: datetime, end: datetime, count: int) -> None:
+    """Push about so many in order, with times that run evenly from start to end."""
+    headers = ndjson_headers(stack)
+
+    def push_batch(first: int) -> None:
+        times = [start + (end - start) * (first + n) / count for n in range(BATCH)]
+        failures = data.failures(BATCH, f"{what} {times[0]}")
+        body = b"".join(lines(random.Random(str(times[0])), zip(failures, times, strict=True)))
+        post(stack.port, f"/api/v1/{what}", headers, [body], 1)
+
+    with ThreadPoolExecutor(SENDERS) as pool:
+        list(pool.map(push_batch, range(0, count - BATCH + 1, BATCH)))
 
 
-def _copy(database: psycopg.Connection, table: str, seeds: str, changes: dict[str, str], count: int) -> None:
-    names = [column.name for column in database.execute(f"SELECT * FROM {table} LIMIT 0").description]
-    ((largest,),) = database.execute("SELECT id FROM dlq_source WHERE name = %s", [LARGEST_SOURCE])
-    values = ", ".join(changes.get(name, name) for name in names).format(count=count, largest=largest)
-    parts = {"table": table, "names": ", ".join(names), "values": values, "seeds": seeds, "days": DAYS}
-    database.execute(_COPY.format(**parts, count=count))
+def _entry_lines(chance: random.Random, failures: Timed) -> Iterator[bytes]:
+    names = []
+    for failure, at in failures:
+        names = names or [_some_source(chance, at) for _ in range(SOURCES_AT_ONCE)]
+        yield data.entry_line(failure, chance.choice(names), failed_at=at.isoformat())
 
 
-@contextmanager
-def _step(name: str) -> Iterator[None]:
-    started = time.monotonic()
-    yield
-    print(f"built {name} in {time.monotonic() - started:.0f} s", flush=True)
+def _incident_lines(_: random.Random, failures: Timed) -> Iterator[bytes]:
+    for failure, at in failures:
+        stack = failure.stack.replace(failure.type, f"com.shop.{INCIDENT_TYPE}")
+        yield data.entry_line(failure._replace(stack=stack), LARGEST_SOURCE, failed_at=at.isoformat())
+
+
+def _some_source(chance: random.Random, at: datetime) -> str:
+    if chance.random() < LARGE_SHARE:
+        return (
+            LARGEST_SOURCE
+            if chance.random() < 0.75
+            else f"source-{LARGE_TEAM}-{chance.randrange(SOURCES_EACH)}"
+        )
+    team = chance.choice([each for each in range(TEAMS) if each != LARGE_TEAM])
+    if team == SMALL_TEAM and at > _days_ago(0.9 * DAYS):
+        return LARGEST_SOURCE
+    return f"source-{team}-{chance.randrange(SOURCES_EACH)}"
+
+
+def _event_lines(chance: random.Random, failures: Timed) -> Iterator[bytes]:
+    names = [f"service-{chance.randrange(TEAMS)}" for _ in range(SOURCES_AT_ONCE)]
+    for failure, at in failures:
+        yield data.event_line(failure, chance.choice(names), occurred_at=at.isoformat())
+
+
+def _days_ago(days: float) -> datetime:
+    return datetime.now(UTC) - timedelta(days)
+
+
+def _resolve_old(stack: Stack) -> None:
+    """For each of the oldest days, requeue the largest source's entries and skip those of a third of the teams."""
+    url = stack.api("GET", f"sources/{LARGEST_SOURCE}").json()["address"]
+    with Stream.server(urlsplit(url).port), wait_for(partial(_answering, url)) as client:
+        for day in range(RESOLVED_DAYS):
+            client.delete(data.ORIGIN)  # A stream that was trimmed would be taken for a full one.
+            client.xgroup_create(data.ORIGIN, GROUP, mkstream=True)
+            teams = ",".join(f"team-{team}" for team in range(2 + day % 3, TEAMS, 3))
+            old = {"state": "open", "since": f"{DAYS - day}d", "until": f"{DAYS - day - 1}d"}
+            _run(stack, action="requeue", filter={"source": LARGEST_SOURCE, **old}, ramp=False)
+            _run(
+                stack, action="skip", filter={"team": teams, **old}, note="These orders were entered by hand."
+            )
+
+
+def _answering(url: str) -> redis.Redis | None:
+    with suppress(redis.ConnectionError):
+        return (client := redis.Redis.from_url(url)).ping() and client
+    return None
+
+
+def _run(stack: Stack, **request: object) -> None:
+    started = stack.api("POST", "actions", json=request)
+    assert started.ok, started.text
+    while (action := stack.api("GET", f"actions/{started.json()['id']}").json())["state"] != "done":
+        assert action["state"] not in RESTING, action
+        time.sleep(0.5)

@@ -1,19 +1,36 @@
 """What the benchmarks share."""
 
 import os
+import signal
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
 
 from tests.servers.stack import Stack
+from triage.stack import servers
 
 
 def connect(stack: Stack) -> psycopg.Connection:
     return psycopg.connect(stack.database_url, autocommit=True)
+
+
+@contextmanager
+def postgres_alone(stack: Stack, **settings: str) -> Iterator[psycopg.Connection]:
+    stack.data.mkdir(mode=0o700, exist_ok=True)
+    server = servers.start_postgres(stack.data, servers.POSTGRES_SETTINGS | settings)
+    try:
+        servers.wait_until_ready(
+            server, lambda: servers.postgres_ready(stack.data), stack.data / "postgres.log"
+        )
+        with connect(stack) as database:
+            yield database
+    finally:
+        server.send_signal(signal.SIGINT)
+        server.wait()
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -30,7 +47,7 @@ def settle(stack: Stack, *, searched: bool = True) -> None:
     with connect(stack) as database:
         if not searched:
             database.execute("DELETE FROM search_pending")
-        deadline = time.monotonic() + 3600
+        deadline = time.monotonic() + 12 * 3600
         waiting = "SELECT FROM search_pending LIMIT 1"
         while database.execute(waiting).rowcount and time.monotonic() < deadline:
             time.sleep(0.5)

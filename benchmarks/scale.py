@@ -24,20 +24,23 @@ PAGES = """
     / /entries/ /entries/?state=any /entries/?state=skipped /entries/?source={source} /entries/?group={group}
     /entries/?class=transient /entries/?since=1h /entries/?origin=orders /entries/?origin=rare
     /entries/{entry}/ /groups/ /groups/{group}/ /events/ /events/{event}/ /timeline/?q={correlation} /errors/ /handover/
-    /actions/ /incidents/ /incidents/{incident}/ /alerts/banner/ /runbooks/ /sources/ /sources/{source}/
+    /actions/ /actions/{action}/ /entries/?action={action} /entries/?state=requeued /entries/?outcome=sent
+    /entries/?action={action}&state=open
+    /incidents/ /incidents/{incident}/ /alerts/banner/ /runbooks/ /sources/ /sources/{source}/
     /services/ /rules/ /teams/ /audit/ /metrics
     /api/v1/sources /api/v1/entries /api/v1/entries?group={group} /api/v1/entries/{entry}
     /api/v1/groups /api/v1/events /api/v1/actions /api/v1/incidents
 """.split()  # noqa: SIM905
-# An id, its first digits, a field that most entries have, and words that many, some and none have.
+# An id, its first digits, a field that most entries have, words that many, some, few and none have,
+# and the error of last week's incident.
 SEARCHES = """
     /entries/?q={id} /entries/?q={id:.8} /entries/?q=currency%3Dnull /entries/?q=parcel /entries/?q=deadlock
-    /entries/?q=nowhere /api/v1/entries?q={id}
+    /entries/?q=SKU-1080 /entries/?q=nowhere /entries/?q=WarehouseClosedException /api/v1/entries?q={id}
 """.split()  # noqa: SIM905
 PATHS = PAGES + SEARCHES
 PREVIEW_OF_ALL = "/actions/new/?action=annotate&since=1000d"
 
-_SUBJECTS = """
+_SUBJECTS = f"""
 WITH team AS (SELECT id FROM access_team WHERE name = %(team)s), source AS (
     SELECT s.id, name FROM dlq_source s JOIN dlq_entrycount c ON c.source_id = s.id AND group_id = 0
     WHERE %(team)s::text IS NULL OR team_id IN (TABLE team) GROUP BY 1 ORDER BY sum(count) DESC LIMIT 1
@@ -55,6 +58,7 @@ SELECT (SELECT name FROM source) AS source,
        (SELECT id FROM errors_group ORDER BY depth DESC LIMIT 1) AS group,
        (TABLE entry) AS entry,
        (SELECT message_id FROM dlq_revision WHERE entry_id = (TABLE entry) AND number = 0) AS id,
+       (SELECT min(id) FROM dlq_action WHERE %(team)s::text IS DISTINCT FROM 'team-{large.SMALL_TEAM}') AS action,
        (SELECT id FROM event) AS event,
        (SELECT correlation_id FROM event) AS correlation,
        (SELECT max(id) FROM alerts_incident WHERE %(team)s::text IS NULL OR team_id IN (TABLE team)) AS incident
@@ -64,6 +68,7 @@ SELECT (SELECT name FROM source) AS source,
 def run(folder: Path, entries: int) -> None:
     large.build(folder, entries)
     with large.KeptStack(folder) as stack:
+        large.catch_up(stack, entries)
         wait_for(lambda: stack.api("GET", "incidents?limit=1").json()["items"], 120)
         admin = _admin(stack)
         columns = {"admin": _time_pages(stack, admin)}

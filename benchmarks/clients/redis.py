@@ -15,8 +15,8 @@ class Stream:
 
     @staticmethod
     @contextmanager
-    def server() -> Iterator[str]:
-        program, port = programs.install("redis", servers.REDIS) / "bin/redis-server", free_port()
+    def server(port: int = 0) -> Iterator[str]:
+        program, port = programs.install("redis", servers.REDIS) / "bin/redis-server", port or free_port()
         command = [program, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
             try:
