@@ -22,7 +22,8 @@ SAMPLES = 20
 TEAMS = {"small team": f"team-{large.SMALL_TEAM}", "large team": f"team-{large.LARGE_TEAM}"}
 PAGES = """
     / /entries/ /entries/?state=any /entries/?state=skipped /entries/?source={source} /entries/?group={group}
-    /entries/?class=transient /entries/?since=1h /entries/?origin=orders /entries/?origin=rare
+    /entries/?class=transient /entries/?since=1h /entries/?until=10d
+    /entries/?origin=orders /entries/?origin=rare
     /entries/{entry}/ /groups/ /groups/{group}/ /events/ /events/{event}/ /timeline/?q={correlation} /errors/ /handover/
     /actions/ /actions/{action}/ /entries/?action={action} /entries/?state=requeued /entries/?outcome=sent
     /entries/?action={action}&state=open
@@ -35,7 +36,7 @@ PAGES = """
 # and the error of last week's incident.
 SEARCHES = """
     /entries/?q={id} /entries/?q={id:.8} /entries/?q=currency%3Dnull /entries/?q=parcel /entries/?q=deadlock
-    /entries/?q=SKU-1080 /entries/?q=nowhere /entries/?q=WarehouseClosedException /api/v1/entries?q={id}
+    /entries/?q=OrderMapper /entries/?q=SKU-1080 /entries/?q=nowhere /entries/?q=WarehouseClosedException /api/v1/entries?q={id}
 """.split()  # noqa: SIM905
 PATHS = PAGES + SEARCHES
 PREVIEW_OF_ALL = "/actions/new/?action=annotate&since=1000d"

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from django.contrib.postgres.expressions import ArraySubquery
-from django.db.models import Count, Exists, Func, Max, Min, OuterRef, Q, QuerySet, Sum
+from django.db.models import BooleanField, Count, Exists, Func, Max, Min, OuterRef, Q, QuerySet, Sum
 
 from dlq.actions.models import Attempt
 from dlq.actions.queries import actions, attempt_counts, attempts, items, latest_attempts
@@ -21,6 +21,12 @@ class Extent(NamedTuple):
     most: int
     first: datetime | None = None
     last: datetime | None = None
+
+
+class _AnyOf(Func):
+    """`= ANY` looks its values up in order, which is several times as quick as `IN` for a million."""
+
+    template, arg_joiner, output_field = "%(expressions)s)", " = ANY(", BooleanField()
 
 
 class ActedOn:
@@ -39,7 +45,7 @@ class ActedOn:
         """
         if self._action_ids == []:
             return Q(id__in=[])
-        return Q(id__in=Func(ArraySubquery(self._ids(most)), template="(SELECT unnest(%(expressions)s))"))
+        return Q(_AnyOf("id", ArraySubquery(self._ids(most))))
 
     def each(self) -> Q:
         """Return the same filter as a test of each entry, which is quicker among a few."""

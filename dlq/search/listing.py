@@ -29,6 +29,7 @@ MOST_LISTED = 20_000
 FEW = 5_000
 MOST_COUNTED = 1_000
 COUNTING_SECONDS = 0.5
+_FURTHEST = 200_000  # ids on each side of a page, within which its matches are counted first
 
 Place = tuple[datetime, int]
 _CURSOR = tuple[Annotated[datetime, msgspec.Meta(tz=True)], RowId]
@@ -156,10 +157,11 @@ class EntryList:
             return matches, len(matches) == limit or len(start) < size
 
         found, complete = among_first(FIRST_PAGES * limit)
-        if len(found) == limit:
-            self._nearby = Q(pk__range=(found[0] - MOST_LISTED, found[0] + MOST_LISTED))
-        if not complete and len(found) >= COMMON:
+        if not complete and self._is_common(len(found)):
             found, complete = among_first(min(_enough(FIRST_PAGES * limit, limit, len(found)), MOST_LISTED))
+        if len(found) == limit:
+            reach = max(_enough(max(found) - min(found), MOST_COUNTED, limit), MOST_LISTED)
+            self._nearby = Q(pk__range=(found[0] - reach, found[0] + reach)) if reach <= _FURTHEST else Q()
         if not complete:
             self._few = self._narrowed()
             if origin and not (self._few or self._search.is_among_few):
@@ -169,6 +171,10 @@ class EntryList:
             rest = _after(self._unsearched(), last, self._oldest_first)
             found = self._search.first(rest, limit, oldest_first=self._oldest_first)
         return entries(self.scope).filter(pk__in=found).order_by(*self._order)
+
+    def _is_common(self, found: int) -> bool:
+        """Judge by the matches in the first pages. Two may be of one recent order, so the index is asked too."""
+        return found >= COMMON or (found >= 2 and self._search.few_candidates(FEW, 0.02) is None)
 
     def _narrowed(self) -> Q:
         """Return a test for a few entries that include every match, or an empty one if they are many."""

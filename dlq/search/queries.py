@@ -64,6 +64,8 @@ SELECT array_agg(id), array_agg(certain) FROM (
 _ENTRY_BY_ENTRY = "; ".join(
     f"SET LOCAL enable_{method} = off" for method in ("bitmapscan", "seqscan", "hashjoin", "mergejoin")
 )
+# It overrates a word of stack frames many times, and would read a whole list of millions to join the matches to.
+_NO_WHOLE_LIST = "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off"
 _FEW = """
 SELECT ARRAY(
     SELECT generate_series(lower(part), upper(part) - 1) FROM unnest(%s::int8multirange) part
@@ -162,6 +164,8 @@ class Search:
         with self._time_limit():
             if self.is_among_few:
                 sql.run(_ENTRY_BY_ENTRY)
+            elif order:
+                sql.run(_NO_WHOLE_LIST)
             ((ids, sure),) = sql.rows(
                 query, [*proofs, key, *own, *wanted, key, self._pending, self._to_read, *own, limit]
             )

@@ -72,12 +72,15 @@ def _first_ids(
     beyond, way, start, end = (
         (">", "ASC", "-infinity", "infinity") if oldest_first else ("<", "DESC", "infinity", "-infinity")
     )
+    # The index is entered at this place, and not at the period's edge, so it must be the further of the two.
+    edge = among.since if oldest_first else among.until
+    places = [place for place in (after, edge and (edge, 0)) if place]
     ids = {"source_id": among.source_ids, "group_id": among.group_ids}
     each, other = ids if by_source else reversed(ids)
     values = [
         sql.id_array(ids[each] or ()),
         list(among.states),
-        *(after or (start, 0)),
+        *((max if oldest_first else min)(places) if places else (start, 0)),
         among.since or "-infinity",
         among.until or "infinity",
         None if (others := ids[other]) is None else sql.id_array(others),
