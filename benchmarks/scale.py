@@ -36,7 +36,8 @@ PAGES = """
 # and the error of last week's incident.
 SEARCHES = """
     /entries/?q={id} /entries/?q={id:.8} /entries/?q=currency%3Dnull /entries/?q=parcel /entries/?q=deadlock
-    /entries/?q=OrderMapper /entries/?q=SKU-1080 /entries/?q=nowhere /entries/?q=WarehouseClosedException /api/v1/entries?q={id}
+    /entries/?q=OrderMapper /entries/?q=SKU-1080 /entries/?q=nowhere /entries/?q=WarehouseClosedException
+    /api/v1/entries?q={id}
 """.split()  # noqa: SIM905
 PATHS = PAGES + SEARCHES
 PREVIEW_OF_ALL = "/actions/new/?action=annotate&since=1000d"

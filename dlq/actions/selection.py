@@ -1,6 +1,5 @@
 """Freezing which entries an action is about."""
 
-import uuid
 from collections import Counter
 
 import msgspec
@@ -169,7 +168,7 @@ def freeze(
     reasons = _exclusions(request) | (also_leave_out or {})
     judged, params = _judged(entries, list(reasons.values()))
     selection = Selection(
-        uuid.uuid4(), kind=request.action, to=request.to or "", edit=request.encoded_edit, description=words
+        kind=request.action, to=request.to or "", edit=request.encoded_edit, description=words
     )
     oldest = [FROM_STATES[request.action][0], LARGE, OLDEST if request.action.sends else 0]
     given = [*params, *oldest, selection.pk, selection.kind, selection.to, words]

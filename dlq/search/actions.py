@@ -57,6 +57,7 @@ class ActedOn:
         )
         return Q(action=self._action) | sent | changed
 
+    @cached_property
     def extent(self) -> Extent:
         meant = actions(EVERYTHING).filter(Q() if self._action_ids is None else Q(pk__in=self._action_ids))
         most, first, last, unknown = meant.aggregate(

@@ -62,7 +62,7 @@ class EntryList:
     def total(self) -> Count:
         """Count them: exactly where counters can say, and otherwise as far as is quick."""
         if self.wanted.has_counters:
-            return Count(self._most(), True)
+            return Count(self._most, True)
         rows = self._unsearched()
         if not (self.wanted.q or self.wanted.origin):
             if self.wanted.is_by_actions:
@@ -81,7 +81,7 @@ class EntryList:
 
     @cached_property
     def _search(self) -> Search:
-        return Search(self.wanted.condition() or All(()))
+        return Search(self.wanted.condition() or All(()), is_among_few=self._is_short)
 
     @cached_property
     def _source_ids(self) -> list[int] | None:
@@ -96,12 +96,19 @@ class EntryList:
         return ActedOn(self.wanted.action, self.wanted.outcome)
 
     def _of_actions(self, wanted: Filter, most: int | None = None) -> QuerySet[Entry]:
-        others = replace(wanted, action=None, outcome=None)
-        return others.unsearched(self.scope).filter(self._acted_on.found_first(most))
+        """Begin with whichever are fewer: the actions' entries, or those of the list without that filter."""
+        others = replace(wanted, action=None, outcome=None).unsearched(self.scope)
+        is_shorter = self._most < self._acted_on.extent.most
+        return others.filter(self._acted_on.each() if is_shorter else self._acted_on.found_first(most))
 
+    @cached_property
     def _most(self) -> int:
         """Count the entries in its states, sources and groups."""
         return counts.total(self.scope, self.wanted.states, self._source_ids, self._group_ids)
+
+    @property
+    def _is_short(self) -> bool:
+        return (self._source_ids, self._group_ids) != (None, None) and self._most <= MOST_LISTED
 
     def _unsearched(self) -> QuerySet[Entry]:
         return self.wanted.unsearched(self.scope).filter(self._few)
@@ -130,7 +137,7 @@ class EntryList:
         self, wanted: Filter, last: Place | None, limit: int
     ) -> QuerySet[Entry] | None:
         """Read on from where their entries begin, which spares sorting them all. Return None if they are sparse."""
-        extent = self._acted_on.extent()
+        extent = self._acted_on.extent
         around = replace(wanted, action=None, outcome=None)
         if extent.first and extent.last:
             around = around.within(extent.first, extent.last + timedelta(microseconds=1))
@@ -164,7 +171,7 @@ class EntryList:
             self._nearby = Q(pk__range=(found[0] - reach, found[0] + reach)) if reach <= _FURTHEST else Q()
         if not complete:
             self._few = self._narrowed()
-            if origin and not (self._few or self._search.is_among_few):
+            if origin and not (self._few or self._is_short):
                 # Many have it, so reading on soon meets them.
                 found, complete = among_first((FIRST_PAGES if self.wanted.q else 2) * limit, origin)
         if not complete:
@@ -178,14 +185,12 @@ class EntryList:
 
     def _narrowed(self) -> Q:
         """Return a test for a few entries that include every match, or an empty one if they are many."""
-        is_short = (self._source_ids, self._group_ids) != (None, None) and self._most() <= MOST_LISTED
-        if not (is_short or self.wanted.origin):
+        if not (self._is_short or self.wanted.origin):
             return Q()
         # Origins have no index, which each change of state would have to write. But their words are searchable.
         words = terms.longest_word(self.wanted.origin or "")
         # Asking the index is worth only a fraction of what going without would cost.
-        ids = self._search.few_candidates(FEW, 0.01 if is_short else 0.3, *words)
-        self._search.is_among_few = is_short
+        ids = self._search.few_candidates(FEW, 0.01 if self._is_short else 0.3, *words)
         return Q() if ids is None else Q(pk__in=sql.ids_subquery(ids))
 
 

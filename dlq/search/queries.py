@@ -92,10 +92,12 @@ class TooBroad(Problem):
 class Search:
     """One search. All that is asked of it shares one time limit, after which it raises `TooBroad`."""
 
-    def __init__(self, condition: Condition, seconds: float | None = None) -> None:
+    def __init__(
+        self, condition: Condition, seconds: float | None = None, *, is_among_few: bool = False
+    ) -> None:
         self._deadline = time.monotonic() + (seconds or SECONDS)
         self._longest_step = 0.0
-        self.is_among_few = False  # Set it if the entries that are searched are known to be few.
+        self._is_among_few = is_among_few  # The entries that will be searched are known to be few.
         self._condition = condition
         self._settings = Settings.current()
         self._shared: dict[str, list[int]] = {}
@@ -162,7 +164,7 @@ class Search:
         query = _CANDIDATES.format(entries=inner, possible=possible, certain=certain, order=order)
         key = self._newest_key
         with self._time_limit():
-            if self.is_among_few:
+            if self._is_among_few:
                 sql.run(_ENTRY_BY_ENTRY)
             elif order:
                 sql.run(_NO_WHOLE_LIST)

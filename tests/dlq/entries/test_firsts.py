@@ -6,7 +6,9 @@ from dlq.entries.queries.firsts import Among, first_of
 from triage.core import sql
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
-PAGES_READ = "SELECT sum(pg_stat_get_xact_blocks_fetched(indexrelid)) FROM pg_index WHERE indrelid = 'dlq_entry'::regclass"
+PAGES_READ = """
+    SELECT sum(pg_stat_get_xact_blocks_fetched(indexrelid)) FROM pg_index WHERE indrelid = 'dlq_entry'::regclass
+"""
 FILL = """
     INSERT INTO dlq_entry (id, source_id, group_id, failed_at, origin)
     SELECT n, 1, 1, %s + n * interval '1 second', 'orders' FROM generate_series(-10000, 16000) n
