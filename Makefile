@@ -31,7 +31,8 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -W ignore::RuntimeWarning manage.py makemigrations --check --dry-run
+	@# It has a data folder of its own, or it would connect to a developer's running installation.
+	TRIAGE_DATA_DIR=.venv/no-data $(BIN)/python -W ignore::RuntimeWarning manage.py makemigrations --check --dry-run
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
