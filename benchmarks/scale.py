@@ -110,10 +110,11 @@ def _time_pages(stack: Stack, browser: requests.Session, team: str | None = None
 
 def _pages_of_entries(stack: Stack, browser: requests.Session) -> Iterator[None]:
     """Page through the list. Rows that were shown before are not masked again, so reloading is quicker."""
-    query = "?sort=oldest"
+    query = first = "?sort=oldest"
     while True:
         page = _get(stack, browser, f"/entries/{query}")
-        query = html.unescape(re.findall(r'href="(\?[^"]*cursor=[^"]+)"', page)[-1])
+        links = re.findall(r'href="(\?[^"]*cursor=[^"]+)"', page)
+        query = html.unescape(links[-1]) if links else first  # A small team's list may end early.
         yield
 
 
