@@ -57,9 +57,11 @@ class KeptStack(Stack):
 
 
 def build(folder: Path, entries: int) -> None:
-    """Fill the folder with so many entries and a tenth as many events. An interrupted build goes on from its step."""
+    """Fill the folder with so many entries and a tenth as many events. A step that has ended is not repeated."""
     if (folder / "built").exists():
         return
+    if (folder / "data").exists() and not (folder / "pushed").exists():
+        raise SystemExit(f"Pushing to {folder} was interrupted. Remove it, or name another folder.")
     with KeptStack(folder) as stack:
         steps = {
             "pushed": partial(_push_all, stack, entries),

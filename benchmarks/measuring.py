@@ -19,9 +19,9 @@ def connect(stack: Stack) -> psycopg.Connection:
 
 
 @contextmanager
-def postgres_alone(stack: Stack, **settings: str) -> Iterator[psycopg.Connection]:
+def postgres_alone(stack: Stack) -> Iterator[psycopg.Connection]:
     stack.data.mkdir(mode=0o700, exist_ok=True)
-    server = servers.start_postgres(stack.data, servers.POSTGRES_SETTINGS | settings)
+    server = servers.start_postgres(stack.data)
     try:
         servers.wait_until_ready(
             server, lambda: servers.postgres_ready(stack.data), stack.data / "postgres.log"

@@ -59,7 +59,7 @@ class ActedOn:
 
     @cached_property
     def extent(self) -> Extent:
-        meant = actions(EVERYTHING).filter(Q() if self._action_ids is None else Q(pk__in=self._action_ids))
+        meant = actions(EVERYTHING).filter(Q() if self._action_ids is None else Q(pk__among=self._action_ids))
         most, first, last, unknown = meant.aggregate(
             most=Sum("total", default=0),
             first=Min("first_failed_at"),
@@ -80,7 +80,7 @@ class ActedOn:
     def _attempts(self) -> QuerySet[Attempt]:
         rows = latest_attempts(EVERYTHING) if self._action is None else attempts(EVERYTHING)
         return rows.filter(
-            Q() if self._action_ids is None else Q(action__in=self._action_ids), outcome=self._outcome
+            Q() if self._action_ids is None else Q(action__among=self._action_ids), outcome=self._outcome
         )
 
     @cached_property

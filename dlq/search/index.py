@@ -112,7 +112,7 @@ def _replace(ids: Collection[int], entries: Sequence[MaskedEntry]) -> None:
 def _keys(wanted: set[frozenset[str]]) -> dict[frozenset[str], int]:
     """Return the key under which exactly each of these sets is stored, and store those that have none."""
     digests = {tokens: blake2b(_vector(sorted(tokens)), digest_size=16).digest() for tokens in wanted}
-    known = dict(sql.rows(_KEYS, [list(digests.values())])) if wanted else {}
+    known = dict(sql.rows(_KEYS, [sql.bytes_array(digests.values())])) if wanted else {}
     return {tokens: known.get(digest) or _share(sorted(tokens), digest) for tokens, digest in digests.items()}
 
 

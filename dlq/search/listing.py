@@ -63,21 +63,23 @@ class EntryList:
         """Count them: exactly where counters can say, and otherwise as far as is quick."""
         if self.wanted.has_counters:
             return Count(self._most, True)
-        rows = self._unsearched()
         if not (self.wanted.q or self.wanted.origin):
-            if self.wanted.is_by_actions:
-                some = self._of_actions(self.wanted, 2 * MOST_COUNTED)
-                if some[MOST_COUNTED - 1 :].exists():
-                    return Count(MOST_COUNTED, False)
-                rows = self._of_actions(self.wanted)
-            number = rows[:MOST_COUNTED].count()
-            return Count(number, number < MOST_COUNTED)
+            return self._total_unsearched()
+        rows = self._unsearched()
         # A word of the latest incident is common, so the planner would look for it from the oldest entry on.
         if self._nearby:
             nearby = self._search.count(rows.filter(self._nearby), MOST_COUNTED, COUNTING_SECONDS)
             if not nearby.exact:
                 return nearby
         return self._search.count(rows, MOST_COUNTED, COUNTING_SECONDS)
+
+    def _total_unsearched(self) -> Count:
+        by_actions = self.wanted.is_by_actions
+        if by_actions and self._of_actions(self.wanted, 2 * MOST_COUNTED)[MOST_COUNTED - 1 :].exists():
+            return Count(MOST_COUNTED, False)
+        rows = self._of_actions(self.wanted) if by_actions else self._unsearched()
+        number = rows[:MOST_COUNTED].count()
+        return Count(number, number < MOST_COUNTED)
 
     @cached_property
     def _search(self) -> Search:
